@@ -1,0 +1,42 @@
+"""Recurrent cells written in plain PyTorch, compiled to fused kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gatewright.cells import Cell as Cell
+    from gatewright.errors import CompileError as CompileError
+    from gatewright.errors import EagerWarning as EagerWarning
+    from gatewright.errors import GatewrightError as GatewrightError
+    from gatewright.errors import InputError as InputError
+    from gatewright.layers import GRU as GRU
+    from gatewright.layers import LSTM as LSTM
+    from gatewright.layers import RNN as RNN
+    from gatewright.layers import Recurrent as Recurrent
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `gatewright --help` does not wait for torch.
+_HOMES = {
+    "Cell": "cells",
+    "CompileError": "errors",
+    "EagerWarning": "errors",
+    "GatewrightError": "errors",
+    "InputError": "errors",
+    "GRU": "layers",
+    "LSTM": "layers",
+    "RNN": "layers",
+    "Recurrent": "layers",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gatewright' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"gatewright.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

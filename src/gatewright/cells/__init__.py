@@ -1,0 +1,5 @@
+"""The cells: equations only."""
+
+from gatewright.cells.base import Cell
+
+__all__ = ["Cell"]
