@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from gatewright.cells.base import Cell
-from gatewright.cells.parts import positive, projection, set_gate_bias, uniform, vector
+from gatewright.cells.parts import clipped, positive, projection, set_gate_bias, uniform, vector
 
 
-def lstm_update(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """The LSTM's new (h, c), from its gates before their activations, in the order i, f, g, o."""
-    i, f, g, o = gates.chunk(4, dim=-1)
+def lstm_update(gates: Sequence[Tensor], c: Tensor) -> tuple[Tensor, Tensor]:
+    """The LSTM's new (h, c), from its gates before their activations."""
+    i, f, g, o = gates
     c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
     return torch.sigmoid(o) * torch.tanh(c), c
 
@@ -46,7 +46,7 @@ class LSTM(_Projected):
         set_gate_bias(self.wx.bias, 1, hidden_size, forget_bias)
 
     def forward(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        h, c = lstm_update(self.wx(x) + self.wh(h), c)
+        h, c = lstm_update((self.wx(x) + self.wh(h)).chunk(4, dim=-1), c)
         return self.project(h), c
 
 
@@ -73,8 +73,7 @@ class Peephole(_Projected):
     def forward(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
         i, f, g, o = (self.wx(x) + self.wh(h)).chunk(4, dim=-1)
         c = torch.sigmoid(f + self.pf * c) * c + torch.sigmoid(i + self.pi * c) * torch.tanh(g)
-        if self.clip is not None:
-            c = c.clamp(-self.clip, self.clip)
+        c = clipped(c, self.clip)
         return self.project(torch.sigmoid(o + self.po * c) * torch.tanh(c)), c
 
 

@@ -8,17 +8,23 @@ from torch import Tensor, nn
 from gatewright.cells.options import require
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "elu": nn.functional.elu,
+    "identity": lambda a: a,
+    "positive": lambda a: torch.where(a >= 0, a + 0.5, torch.sigmoid(a)),
     "relu": torch.relu,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
 }
 
 
+def symmetric(weight: Tensor, limit: float) -> None:
+    """Start `weight` uniform in +-limit."""
+    nn.init.uniform_(weight, -limit, limit)
+
+
 def uniform(module: nn.Module, hidden_size: int) -> None:
     """Torch's rule for recurrent layers: every parameter starts uniform in +-1/sqrt(hidden_size)."""
     for parameter in module.parameters():
-        nn.init.uniform_(parameter, -(hidden_size**-0.5), hidden_size**-0.5)
+        symmetric(parameter, hidden_size**-0.5)
 
 
 def per_gate(initialise: Callable[[Tensor], Tensor], weight: Tensor, gates: int) -> None:
@@ -48,3 +54,8 @@ def positive(option: str, value: float | None) -> float | None:
     """`value`, which is either off or above zero."""
     require(value is None or value > 0, option, value, "a number above 0")
     return value
+
+
+def clipped(value: Tensor, limit: float | None) -> Tensor:
+    """`value` kept within +-limit, if there is one."""
+    return value if limit is None else value.clamp(-limit, limit)
