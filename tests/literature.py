@@ -61,7 +61,7 @@ class JANET(Cell):
 
 
 class RAN(Cell):
-    """The recurrent additive network (Lee, Levy & Zettlemoyer 2017): `F.linear`, an output that is no state."""
+    """The recurrent additive network (Lee, Levy & Zettlemoyer 2017): `F.linear`, a separate output."""
 
     state = ("c",)
     output = "h"
@@ -284,7 +284,7 @@ class LeakyIntegrateAndFire(Cell):
 
 
 class RealGatedLRU(Cell):
-    """Griffin's RG-LRU (De et al. 2024): block weights by `einsum`, `sqrt`, powers, a hand-written RMS norm."""
+    """Griffin's RG-LRU (De et al. 2024): block weights by `einsum`, `sqrt`, powers, its own RMS norm."""
 
     output = "y"
 

@@ -13,7 +13,7 @@ class ELSTM(Cell):
     """An LSTM with no input gate and an ELU output gate, from a retracted paper.
 
     Li, Wang, Wang, Qu, Dong & Dong, Expert Systems 41(6), doi 10.1111/exsy.13211 (retracted). Neither state
-    is bounded, so it can overflow. `cap` limits the output gate and `clip` the cell state; both change the cell.
+    is bounded, so it can overflow. `cap` limits the output gate and `clip` the cell state.
     """
 
     state = ("h", "c")
