@@ -1,0 +1,7 @@
+"""Layers that run cells over sequences."""
+
+from gatewright.layers.dense import linear, linear_cross_entropy
+from gatewright.layers.dropins import GRU, LSTM, RNN
+from gatewright.layers.recurrent import Recurrent
+
+__all__ = ["GRU", "LSTM", "RNN", "Recurrent", "linear", "linear_cross_entropy"]

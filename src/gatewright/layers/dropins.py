@@ -1,0 +1,78 @@
+"""Torch's LSTM, GRU and RNN, with the same arguments and weights, on compiled kernels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import PackedSequence
+
+from gatewright.cells import Cell
+from gatewright.compiler import Scanner, Tensors
+from gatewright.layers.stack import Stack
+
+_ONE_STATE_STEPS = {"GRU": torch.gru_cell, "RNN_TANH": torch.rnn_tanh_cell, "RNN_RELU": torch.rnn_relu_cell}
+
+
+class _TorchCell(Cell):
+    """Torch's equations. Its parameters are empty: the layer lends it its own for each call."""
+
+    def __init__(self, layer: nn.RNNBase) -> None:
+        super().__init__(layer.input_size, layer.hidden_size)
+        self.mode = layer.mode
+        self.state = ("h", "c") if layer.mode == "LSTM" else ("h",)
+        self.sizes = (layer.proj_size or layer.hidden_size, layer.hidden_size)[: len(self.state)]
+        for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"):
+            self.register_parameter(name, nn.Parameter(torch.empty(0)) if hasattr(layer, f"{name}_l0") else None)
+
+    def state_sizes(self) -> Sequence[int]:
+        return self.sizes
+
+    def forward(self: Any, x: Tensor, h: Tensor, c: Any = None) -> Tensors:
+        if c is None:
+            return (_ONE_STATE_STEPS[self.mode](x, h, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh),)
+        # torch.lstm_cell would refuse a projected h.
+        gates = F.linear(x, self.weight_ih, self.bias_ih) + F.linear(h, self.weight_hh, self.bias_hh)
+        i, f, g, o = gates.chunk(4, dim=-1)
+        c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
+        h = torch.sigmoid(o) * torch.tanh(c)
+        return h if self.weight_hr is None else F.linear(h, self.weight_hr), c
+
+
+class _DropIn(Stack, nn.RNNBase):
+    """Abstract."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._scanner = Scanner()
+        cell = _TorchCell(self)
+        self._cells = (cell,) * len(self._all_weights)  # A tuple keeps it out of the state_dict.
+        self._names = [{name.split("_l")[0]: name for name in names} for names in self._all_weights]
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> Any:
+        data = input.data if isinstance(input, PackedSequence) else input
+        if isinstance(data, Tensor) and (not data.is_cpu or self._dtype() not in (torch.float32, torch.float64)):
+            return super().forward(input, hx)
+        return self._call(input, hx, None, None, False, {})
+
+    def _all_cells(self) -> Sequence[Cell]:
+        return self._cells
+
+    def _dtype(self) -> torch.dtype:
+        return self.weight_ih_l0.dtype  # type: ignore[return-value]
+
+    def _weights(self, index: int) -> Mapping[str, Tensor]:
+        return {short: getattr(self, name) for short, name in self._names[index].items()}
+
+
+class LSTM(_DropIn, nn.LSTM):  # type: ignore[misc]
+    """A faster `torch.nn.LSTM`."""
+
+
+class GRU(_DropIn, nn.GRU):  # type: ignore[misc]
+    """A faster `torch.nn.GRU`."""
+
+
+class RNN(_DropIn, nn.RNN):  # type: ignore[misc]
+    """A faster `torch.nn.RNN`."""
