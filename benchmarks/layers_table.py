@@ -40,7 +40,7 @@ def detail(results, mode):
     peers = list(dict.fromkeys(name for row in rows for name in row["peers"]))
 
     def milliseconds(peer):
-        return "" if peer is None else f"{peer['ms']:.3g}" if "ms" in peer else "failed"
+        return "" if peer is None else f"{peer['ms']:.2f}" if "ms" in peer else "failed"
 
     def line(row):
         best = fastest_peer(row)

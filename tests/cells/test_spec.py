@@ -33,7 +33,7 @@ class Other:
 
 @pytest.fixture
 def file(tmp_path):
-    path = tmp_path / "my cells (1).py"
+    path = tmp_path / "my cells (1).PY"
     path.write_text(MINE, encoding="utf-8")
     return path
 

@@ -17,7 +17,7 @@ from gatewright.cells.registry import BUILT_IN
 from gatewright.errors import InputError
 
 _TEXT = re.compile(
-    r"(?P<label>(?:(?P<file>.+?\.py):)?(?P<name>[\w-]+))\s*(?:\((?P<options>.*)\))?", re.DOTALL
+    r"(?P<label>(?:(?P<file>.+?\.(?i:py)):)?(?P<name>[\w-]+))\s*(?:\((?P<options>.*)\))?", re.DOTALL
 )
 
 
