@@ -1,0 +1,53 @@
+"""Reading text, tokens, named data sets and word vectors."""
+
+from gatewright.text.corpus import Text, TextStatistics, split_text
+from gatewright.text.datasets import DATASETS, dataset_files, dataset_pairs, names_dataset
+from gatewright.text.ids import TokenIds, encode_text
+from gatewright.text.reader import normalize, read_file, read_lines
+from gatewright.text.sources import ReadOptions, Source, read_corpus, read_text
+from gatewright.text.tables import read_rows
+from gatewright.text.tokens import (
+    END,
+    TOKEN_KINDS,
+    UNKNOWN,
+    Prompt,
+    Tokenizer,
+    TokenSettings,
+    load_tokenizer,
+    tokenizer_from_json,
+    train_tokenizer,
+)
+from gatewright.text.vectors import VectorSettings, load_vectors, save_vectors, train_vectors
+
+__all__ = [
+    "DATASETS",
+    "END",
+    "TOKEN_KINDS",
+    "UNKNOWN",
+    "Prompt",
+    "ReadOptions",
+    "Source",
+    "Text",
+    "TextStatistics",
+    "TokenIds",
+    "TokenSettings",
+    "Tokenizer",
+    "VectorSettings",
+    "dataset_files",
+    "dataset_pairs",
+    "encode_text",
+    "load_tokenizer",
+    "load_vectors",
+    "names_dataset",
+    "normalize",
+    "read_corpus",
+    "read_file",
+    "read_lines",
+    "read_rows",
+    "read_text",
+    "save_vectors",
+    "split_text",
+    "tokenizer_from_json",
+    "train_tokenizer",
+    "train_vectors",
+]

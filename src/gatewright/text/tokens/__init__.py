@@ -1,0 +1,16 @@
+"""Five kinds of token behind one interface."""
+
+from gatewright.text.tokens.base import END, TOKEN_KINDS, UNKNOWN, Prompt, Tokenizer, TokenSettings
+from gatewright.text.tokens.kinds import load_tokenizer, tokenizer_from_json, train_tokenizer
+
+__all__ = [
+    "END",
+    "TOKEN_KINDS",
+    "UNKNOWN",
+    "Prompt",
+    "TokenSettings",
+    "Tokenizer",
+    "load_tokenizer",
+    "tokenizer_from_json",
+    "train_tokenizer",
+]
