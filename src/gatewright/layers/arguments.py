@@ -97,7 +97,9 @@ class Layout:
     def _checked_lengths(self, lengths: Any) -> Tensor | None:
         steps, batch, _ = self.x.shape
         lengths = torch.atleast_1d(torch.as_tensor(lengths, device="cpu"))
-        if lengths.shape != (batch,) or (batch and (lengths.is_floating_point() or lengths.dtype == torch.bool)):
+        if lengths.shape != (batch,) or (
+            batch and (lengths.is_floating_point() or lengths.dtype == torch.bool)
+        ):
             raise ArgumentError(f"`lengths` must be {batch} integers, one a row, not {_describe(lengths)}")
         values = lengths.tolist()
         if not all(0 <= length <= steps for length in values):

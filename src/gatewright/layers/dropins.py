@@ -24,14 +24,18 @@ class _TorchCell(Cell):
         self.state = ("h", "c") if layer.mode == "LSTM" else ("h",)
         self.sizes = (layer.proj_size or layer.hidden_size, layer.hidden_size)[: len(self.state)]
         for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"):
-            self.register_parameter(name, nn.Parameter(torch.empty(0)) if hasattr(layer, f"{name}_l0") else None)
+            self.register_parameter(
+                name, nn.Parameter(torch.empty(0)) if hasattr(layer, f"{name}_l0") else None
+            )
 
     def state_sizes(self) -> Sequence[int]:
         return self.sizes
 
     def forward(self: Any, x: Tensor, h: Tensor, c: Any = None) -> Tensors:
         if c is None:
-            return (_ONE_STATE_STEPS[self.mode](x, h, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh),)
+            return (
+                _ONE_STATE_STEPS[self.mode](x, h, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh),
+            )
         # torch.lstm_cell would refuse a projected h.
         gates = F.linear(x, self.weight_ih, self.bias_ih) + F.linear(h, self.weight_hh, self.bias_hh)
         i, f, g, o = gates.chunk(4, dim=-1)
@@ -52,7 +56,9 @@ class _DropIn(Stack, nn.RNNBase):
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> Any:
         data = input.data if isinstance(input, PackedSequence) else input
-        if isinstance(data, Tensor) and (not data.is_cpu or self._dtype() not in (torch.float32, torch.float64)):
+        if isinstance(data, Tensor) and (
+            not data.is_cpu or self._dtype() not in (torch.float32, torch.float64)
+        ):
             return super().forward(input, hx)
         return self._call(input, hx, None, None, False, {})
 

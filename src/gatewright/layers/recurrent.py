@@ -114,7 +114,9 @@ class Recurrent(Stack):
         return "\n\n".join(f"{name}, {', '.join(places)}: {report}" for report, places in reports.items())
 
     def extra_repr(self) -> str:
-        return f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}, backend={self.backend!r}"
+        return (
+            f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}, backend={self.backend!r}"
+        )
 
     def _all_cells(self) -> Sequence[Any]:
         return list(self._modules["cells"]._modules.values())  # type: ignore[union-attr]
@@ -167,7 +169,9 @@ def _first_dtype(module: Any) -> torch.dtype | None:
     for parameter in module._parameters.values():
         if parameter is not None and parameter.is_floating_point():
             return parameter.dtype
-    return next(filter(None, map(_first_dtype, filter(lambda m: m is not None, module._modules.values()))), None)
+    return next(
+        filter(None, map(_first_dtype, filter(lambda m: m is not None, module._modules.values()))), None
+    )
 
 
 def _count(name: str, value: Any) -> int:

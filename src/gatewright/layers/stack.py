@@ -60,7 +60,9 @@ class Stack(torch.nn.Module):
         elif layout.x.dtype != dtype and not torch.is_autocast_enabled(layout.x.device.type):
             raise ArgumentError(f"the input `x` is {layout.x.dtype} but the weights are {dtype}: convert one")
         cells = self._all_cells()
-        inputs = self._further_inputs(layout, cells[0], reset, further) if further or reset is not None else {}
+        inputs = (
+            self._further_inputs(layout, cells[0], reset, further) if further or reset is not None else {}
+        )
         states = self._initial_states(layout, cells, state)
         if autocast:
             # The kernel at full precision beats a loop at half, and errors in a state would add up.

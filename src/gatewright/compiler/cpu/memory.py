@@ -1,0 +1,93 @@
+"""Where a kernel's own arrays lie, and a pool for the memory behind them."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatewright.compiler.cpu.builder import SIZES
+from gatewright.compiler.kernel import CARRY, CHUNK, STEP, TAPE, Accumulate, Kernel, Product
+
+LINE = 64
+_MOST_POOLED_BYTES = 512 << 20
+
+
+def whole_lines(size: int) -> int:
+    return -(-size // LINE) * LINE
+
+
+class Layout:
+    """Each region holds its arrays one after another, each with room for the region's rows.
+
+    A team of threads has the regions `step` (with both copies of each carry) and `chunk`, then its totals.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.strides: dict[int, int] = {}
+        self.starts: dict[int, int] = {}
+        self.row_bytes = {STEP: 0, CHUNK: 0, TAPE: 0}
+        for index, array in sorted(enumerate(kernel.arrays), key=lambda pair: pair[1]):
+            region = STEP if array.kind == CARRY else array.kind
+            if region in self.row_bytes:
+                stride = whole_lines(array.width * SIZES[array.dtype])
+                # Rows that lie a large power of two apart would compete for the same cache sets.
+                self.strides[index] = stride + LINE * (stride % 512 == 0)
+                self.starts[index] = self.row_bytes[region]
+                self.row_bytes[region] += self.strides[index] * (2 if array.kind == CARRY else 1)
+        size = SIZES[kernel.dtype]
+        self.total_starts, self.total_bytes = _one_after_another([count * size for _, count in kernel.totals])
+        self.products = [stage for stage in kernel.stages if isinstance(stage, Product)]
+        packed = [whole_lines(product.width * size) * product.depth for product in self.products]
+        self.packed_starts, self.packed_bytes = _one_after_another(packed)
+        self.loop_bytes = sum(size for size, p in zip(packed, self.products, strict=True) if p in kernel.loop)
+        self.row_work = self.packed_bytes + sum(self.row_bytes.values()) * 16
+        self.row_work += sum(s.height * s.width * size for s in kernel.after if isinstance(s, Accumulate))
+
+
+def _one_after_another(sizes: Sequence[int]) -> tuple[list[int], int]:
+    starts = np.cumsum([0, *map(whole_lines, sizes)]).tolist()
+    return starts[:-1], starts[-1]
+
+
+class Block:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        # Room to align the start, and for a vector that is loaded across the end.
+        memory = np.empty(size + 2 * LINE, np.uint8)
+        self.bytes = memory[-memory.ctypes.data % LINE :]
+        self.address = self.bytes.ctypes.data
+
+
+class Pool:
+    """Fresh memory costs a page fault for each page, which can take longer than the kernel's arithmetic."""
+
+    def __init__(self) -> None:
+        self._free: list[Block] = []
+        self._size = 0
+        self._lock = threading.RLock()  # The collector may give a block back at any moment.
+
+    def take(self, size: int) -> Block:
+        with self._lock:
+            for block in reversed(self._free):
+                if size <= block.size <= 2 * size + (1 << 16):
+                    self._free.remove(block)
+                    self._size -= block.size
+                    return block
+        return Block(size + size // 16)
+
+    def give(self, block: Block) -> None:
+        with self._lock:
+            self._free.append(block)
+            self._size += block.size
+            while len(self._free) > 64 or self._size > _MOST_POOLED_BYTES:
+                self._size -= self._free.pop(0).size
+
+    def lend(self, size: int) -> NDArray[Any]:
+        """Memory that returns to the pool when the array is collected."""
+        block = self.take(size)
+        array = block.bytes[: size + LINE]
+        weakref.finalize(array, self.give, block).atexit = False
+        return array

@@ -1,0 +1,77 @@
+"""Writes one fused pass along a row."""
+
+from collections.abc import Callable
+
+from gatewright.compiler.cpu.builder import SCALARS, SIZES, Function, Value, Variable, vector
+from gatewright.compiler.cpu.maths import OPERATIONS
+from gatewright.compiler.kernel import Instruction, Place, Sweep
+
+_FOLDS = {"sum": (0.0, OPERATIONS["add"]), "amax": (float("-inf"), OPERATIONS["maximum"])}
+_RUNNING = ("cumsum", "reverse_cumsum")
+_MOST_INTERLEAVED = 120
+
+Locate = Callable[[Place, bool], Value]
+"""The address of a place in the row at hand, to read or (if true) to write."""
+
+
+def emit_sweep(code: Function, sweep: Sweep, locate: Locate, constants: Value, native_lanes: int) -> None:
+    """No pass reads what it writes, so the last vector can overlap its neighbour and needs no mask."""
+    lanes = _lanes(sweep, native_lanes)
+    addresses = {
+        index: locate(step.place, step.op != "load") for index, step in enumerate(sweep.code) if step.place
+    }
+    values: dict[int, Value] = {}
+
+    def run(index: int, step: Instruction, lanes: int, column: Value | int) -> None:
+        args = [values[arg].splat(lanes) for arg in step.args]
+        type = vector(lanes, SCALARS[step.dtype])
+        if step.op == "const":
+            values[index] = _constant(step, constants)
+        elif step.op == "load":
+            values[index] = (addresses[index] + column * SIZES[step.dtype]).load(type)
+        elif step.op == "store":
+            (addresses[index] + column * SIZES[step.dtype]).store(args[0])
+        elif step.op in _FOLDS:
+            fresh = code.lane_numbers(lanes) >= (start - column).convert("trunc", "i32").splat(lanes)
+            term = fresh.select(args[0], _FOLDS[step.op][0]) if sweep.width % lanes else args[0]
+            totals[index].set(_FOLDS[step.op][1](totals[index].get(), term))
+        elif step.op in _RUNNING:
+            totals[index].set(totals[index].get() + args[0])
+            (addresses[index] + column * SIZES[step.dtype]).store(totals[index].get())
+        else:
+            values[index] = OPERATIONS[step.op](*args)
+
+    totals = {
+        index: Variable(code.value(_FOLDS.get(step.op, [0.0])[0], vector(lanes, SCALARS[step.dtype])))
+        for index, step in enumerate(sweep.code)
+        if step.op in _FOLDS or step.op in _RUNNING
+    }
+    for index, step in enumerate(sweep.code):
+        if step.scalar:
+            run(index, step, 1, 0)
+    with code.loop(0, sweep.width, lanes) as start:
+        column = start.min(sweep.width - lanes) if sweep.width % lanes else start
+        if any(step.op == "reverse_cumsum" for step in sweep.code):
+            column = sweep.width - 1 - start
+        for index, step in enumerate(sweep.code):
+            if not step.scalar:
+                run(index, step, lanes, column)
+    for index, total in totals.items():
+        if sweep.code[index].op in _FOLDS:
+            addresses[index].store(total.get().fold(_FOLDS[sweep.code[index].op][1]))
+
+
+def _lanes(sweep: Sweep, native: int) -> int:
+    if any(step.op in _RUNNING for step in sweep.code):
+        return 1
+    # Two vectors at a time give the processor two chains of dependent operations to overlap.
+    wasted = -sweep.width % (2 * native) // native
+    double = len(sweep.code) <= _MOST_INTERLEAVED and wasted * 8 * native <= sweep.width
+    return min(native * (1 + double), 1 << sweep.width.bit_length() - 1)
+
+
+def _constant(step: Instruction, constants: Value) -> Value:
+    if isinstance(step.constant, str):
+        return constants.code.value(float.fromhex(step.constant), vector(1, SCALARS[step.dtype]))
+    value = (constants + 8 * (step.constant or 0)).load(vector(1, "double"))
+    return value if step.dtype == "f64" else OPERATIONS["cast"](value)

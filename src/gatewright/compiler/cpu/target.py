@@ -1,0 +1,45 @@
+"""The processor that code is made for."""
+
+import os
+import platform
+from functools import cache
+from typing import NamedTuple
+
+from gatewright.compiler.cpu.builder import SIZES
+
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+
+
+class Target(NamedTuple):
+    processor: str
+    features: str
+    is_x86: bool
+    vector_bytes: int
+    tile_rows: int
+    tile_vectors: int
+    """A product's tile of results, a row of the matrix and one broadcast fill the vector registers."""
+
+    def lanes(self, dtype: str) -> int:
+        return self.vector_bytes // SIZES[dtype]
+
+
+def target() -> Target:
+    """The host. GATEWRIGHT_WITHOUT switches features off, as in "avx512f", to try the narrower paths."""
+    return _host(os.environ.get("GATEWRIGHT_WITHOUT", ""))
+
+
+@cache
+def _host(without: str) -> Target:
+    import llvmlite.binding as llvm
+
+    features = llvm.get_host_cpu_features()
+    dropped = tuple(name.removesuffix("f") for name in without.split(",") if name)
+    for name in features:
+        features[name] &= not name.startswith(dropped)
+    if features.get("avx512f"):
+        shape = (64, 6, 4)
+    elif features.get("avx"):
+        shape = (32, 6, 2)
+    else:
+        shape = (16, 4, 2) if _X86 else (16, 5, 4)
+    return Target(llvm.get_host_cpu_name(), features.flatten(), _X86, *shape)

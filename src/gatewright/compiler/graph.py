@@ -1,0 +1,182 @@
+"""The compiler's graph. A node is a vector of fixed width, computed for one row of the batch at one step."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from gatewright.errors import CompileError
+
+MOST_NODES = 20_000
+
+ROW_OPERATIONS = ("sum", "amax", "cumsum", "reverse_cumsum")
+"""These read a whole vector. All but these, `read`, `const`, `product` and `part` work element by element."""
+
+CARRIED = frozenset({"state", "state_gradient"})
+UPSTREAM = frozenset({"output_gradient", "state_gradient"})
+
+
+class Source(NamedTuple):
+    """What a `read` node reads."""
+
+    kind: str  # input, state, weight, output_gradient, state_gradient or tape
+    number: int
+
+
+class Matrix(NamedTuple):
+    """A weight matrix inside a slot's memory, counted in elements."""
+
+    slot: int
+    offset: int
+    row_stride: int
+    column_stride: int
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """`detail` is a source, a matrix or a constant's value, and `start` the first column taken from it.
+
+    An argument of width one is broadcast. A product's arguments lie side by side and multiply its matrix.
+    """
+
+    op: str
+    args: tuple["Node", ...]
+    width: int
+    dtype: str
+    detail: Any
+    start: int
+    number: int
+    kinds: frozenset[str]
+    """The kinds of source that it depends on."""
+
+
+class OuterSum(NamedTuple):
+    """A block of a weight's gradient: the outer product of two vectors, summed over all rows and steps."""
+
+    left: tuple[Node, ...]
+    right: tuple[Node, ...]
+    target: Matrix
+
+
+class Graph:
+    """Makes nodes, each once. Slices are pushed down to the sources, so no node slices or concatenates."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+        self.nodes: list[Node] = []
+        self._made: dict[tuple[Any, ...], Node] = {}
+        self._slices: dict[tuple[Node, int, int], Node] = {}
+        self.zero = self.const(0, dtype)
+
+    def read(self, source: Source, width: int, dtype: str, start: int = 0) -> Node:
+        return self._make("read", (), width, dtype, source, start)
+
+    def const(self, value: float, dtype: str) -> Node:
+        return self._make("const", (), 1, dtype, float(value).hex())
+
+    def cast(self, node: Node, dtype: str) -> Node:
+        if node.dtype == dtype:
+            return node
+        if node.op == "const" and dtype == "f32" or is_const(node, 0):
+            return self.const(float.fromhex(node.detail), dtype)
+        return self._make("cast", (node,), node.width, dtype)
+
+    def spread(self, node: Node, width: int) -> Node:
+        return node if node.width == width else self._make("spread", (node,), width, node.dtype)
+
+    def pointwise(self, op: str, args: Sequence[Node], dtype: str) -> Node:
+        args = [self.cast(arg, dtype) for arg in args]
+        neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(op)
+        if op == "cast" or (neutral is not None and is_const(args[1], neutral)):
+            return args[0]
+        if neutral is not None and op in ("add", "mul") and is_const(args[0], neutral):
+            return args[1]
+        return self._make(op, tuple(args), max(arg.width for arg in args), dtype)
+
+    def along_row(self, op: str, node: Node) -> Node:
+        if node.width == 1:
+            return node
+        return self._make(op, (node,), node.width if op.endswith("cumsum") else 1, node.dtype)
+
+    def product(self, pieces: Sequence[Node], matrix: Matrix, width: int) -> Node:
+        """Pieces that do not depend on the state get a product of their own, which can leave the loop."""
+        total = self.zero
+        for role, group in groupby(pieces, _role):
+            args = tuple(self.cast(piece, self.dtype) for piece in group)
+            if role != "zero":
+                total = self.pointwise(
+                    "add", [total, self._make("product", args, width, self.dtype, matrix)], self.dtype
+                )
+            matrix = matrix._replace(offset=matrix.offset + matrix.row_stride * total_width(args))
+        return total
+
+    def slice(self, node: Node, start: int, width: int) -> Node:
+        if node.width in (1, width):
+            return node
+        key = (node, start, width)
+        if key not in self._slices:
+            if node.op in ("read", "product", "part"):
+                part = self._make(node.op, node.args, width, node.dtype, node.detail, node.start + start)
+            elif node.op in ROW_OPERATIONS:
+                part = self._make("part", (node,), width, node.dtype, None, start)
+            elif node.op == "spread":
+                part = self.spread(node.args[0], width)
+            else:
+                args = tuple(self.slice(arg, start, width) for arg in node.args)
+                part = self._make(node.op, args, width, node.dtype)
+            self._slices[key] = part
+        return self._slices[key]
+
+    def substituted(self, roots: Iterable[Node], changes: Mapping[Node, Node]) -> dict[Node, Node]:
+        """What each node under `roots` becomes when `changes` are made."""
+        become = dict(changes)
+        for node in ancestry(roots, stop=changes):
+            args = tuple(become[arg] for arg in node.args)
+            become[node] = self._make(node.op, args, node.width, node.dtype, node.detail, node.start)
+        return become
+
+    def forget(self) -> None:
+        """Drops the tables once no more nodes are needed."""
+        self._made, self._slices, self.nodes = {}, {}, []
+
+    def _make(
+        self, op: str, args: tuple[Node, ...], width: int, dtype: str, detail: Any = None, start: int = 0
+    ) -> Node:
+        key = (op, args, width, dtype, detail, start)
+        if key not in self._made:
+            if len(self.nodes) >= MOST_NODES:
+                raise CompileError(f"the step has more than {MOST_NODES:,} operations")
+            own = [detail.kind] if op == "read" else []
+            kinds = frozenset(own).union(*(arg.kinds for arg in args))
+            self._made[key] = Node(*key, len(self.nodes), kinds)
+            self.nodes.append(self._made[key])
+        return self._made[key]
+
+
+def is_const(node: Node, value: float) -> bool:
+    node = node.args[0] if node.op == "spread" else node
+    return node.op == "const" and float.fromhex(node.detail) == value
+
+
+def total_width(pieces: Iterable[Node]) -> int:
+    return sum(piece.width for piece in pieces)
+
+
+def ancestry(roots: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
+    """The roots and all that they depend on, short of `stop`, arguments first."""
+    excluded = set(stop)
+    found: set[Node] = set()
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in found and node not in excluded:
+            found.add(node)
+            pending += node.args
+    return sorted(found, key=lambda node: node.number)
+
+
+def _role(piece: Node) -> str:
+    if is_const(piece, 0):
+        return "zero"
+    carried = "state_gradient" if piece.kinds & UPSTREAM else "state"
+    return "carried" if carried in piece.kinds else "free"
