@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from gatewright.layers import LSTM as LSTM
     from gatewright.layers import RNN as RNN
     from gatewright.layers import Recurrent as Recurrent
+    from gatewright.models.language import LanguageModel as LanguageModel
+    from gatewright.models.loading import load as load
+    from gatewright.training.events import DivergedError as DivergedError
+    from gatewright.training.language import train as train
 
 __version__ = "0.1.0"
 
@@ -27,6 +31,10 @@ _HOMES = {
     "LSTM": "layers",
     "RNN": "layers",
     "Recurrent": "layers",
+    "LanguageModel": "models.language",
+    "load": "models.loading",
+    "DivergedError": "training.events",
+    "train": "training.language",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,59 @@
+"""`gatewright train`."""
+
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+from gatewright.cli import options
+from gatewright.cli.output import write, write_json
+from gatewright.training.settings import LanguageSettings
+
+
+@options.with_flags(LanguageSettings)
+def train(
+    context: typer.Context,
+    text: options.Texts,
+    out: options.Out,
+    valid: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Validation text. Else a part is held out.")
+    ] = None,
+    preset: options.Preset = None,
+    settings: options.SettingsFile = None,
+    start_from: options.StartFrom = None,
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
+    trust_code: options.TrustCode = False,
+    quiet: options.Quiet = False,
+    json: options.Json = False,
+    **flags: Any,
+) -> None:
+    """Train a language model. Settings that you leave open are chosen from the data and the budget."""
+    from gatewright.cli.progress import Display, figures_text
+    from gatewright.models.cell_record import CellRecord
+    from gatewright.models.folder import read_json
+    from gatewright.training import language
+    from gatewright.training.run_folder import SUMMARY
+
+    with Display(quiet) as display:
+        model = language.train(
+            options.source(text),
+            out,
+            valid=options.source(valid) if valid else None,
+            preset=preset,
+            settings=settings,
+            start_from=start_from,
+            resume=resume,
+            overwrite=overwrite,
+            trust_code=trust_code,
+            callback=display,
+            started=context.obj,
+            **flags,
+        )
+    summary = read_json(out / SUMMARY)
+    if json:
+        write_json({"model": str(out), **summary})
+        return
+    best, trust = summary["best"], "" if CellRecord.of(model.cell).built_in else " --trust-code"
+    write(f"Saved {out}: {figures_text(best['validation'])} at step {best['step']:,}.\n")
+    write(f"Next: gatewright generate {shlex.quote(str(out))}{trust}\n")

@@ -1,0 +1,106 @@
+"""The language model's network: embedding, recurrent layers, output."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gatewright.cells import CellSpec
+from gatewright.errors import InputError
+from gatewright.layers import Recurrent, linear, linear_cross_entropy
+from gatewright.models.validated import Validated, setting
+from gatewright.text import END
+
+State = tuple[Tensor, ...]
+"""One tensor of (layers, batch, width) for each of the cell's states."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture(Validated):
+    """All that defines the network, apart from its cell.
+
+    Saved models hold every field, and none has a default. One that is added later must default to the
+    behaviour of the models saved without it.
+    """
+
+    vocabulary: int = setting(least=1)
+    embedding: int = setting(least=1)
+    hidden: int = setting(least=1)
+    layers: int = setting(least=1)
+    tied: bool
+    one_hot: bool
+    residual: bool
+    lines: bool
+    """Whether the state starts afresh at each line."""
+    dropout: float = setting(least=0, below=1)
+    locked_dropout: bool
+    weight_drop: float = setting(least=0, below=1)
+    zoneout: float = setting(least=0, below=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.one_hot and self.tied:
+            raise InputError("One-hot input has no embedding to tie to the output. Drop one of the two.")
+
+
+class LanguageNetwork(nn.Module):
+    """Tensors of ids are (steps, batch)."""
+
+    def __init__(self, architecture: Architecture, cell: CellSpec) -> None:
+        super().__init__()
+        self.architecture = a = architecture
+        self.embedding = None if a.one_hot else nn.Parameter(torch.randn(a.vocabulary, a.embedding))
+        self.recurrent = Recurrent(
+            cell,
+            a.vocabulary if a.one_hot else a.embedding,
+            a.hidden,
+            a.layers,
+            dropout=a.dropout,
+            residual=a.residual,
+            locked_dropout=a.locked_dropout,
+            weight_drop=a.weight_drop,
+            zoneout=a.zoneout,
+        )
+        width = self.recurrent.output_size
+        self.projection = nn.Linear(width, a.embedding, False) if a.tied and width != a.embedding else None
+        self.output = None if a.tied else nn.Parameter(torch.randn(a.vocabulary, width))
+        self.bias = nn.Parameter(torch.zeros(a.vocabulary))
+        with torch.no_grad():
+            self.output_weight.mul_(self.output_weight.shape[1] ** -0.5)
+
+    @property
+    def output_weight(self) -> Tensor:
+        """(vocabulary, width): the embedding itself, if the two are tied."""
+        weight = self.embedding if self.output is None else self.output
+        assert weight is not None
+        return weight
+
+    def forward(self, ids: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """The features from which each next token is predicted, and the last state."""
+        if self.embedding is None:
+            x = self.bias.new_zeros(*ids.shape, len(self.bias)).scatter_(-1, ids[..., None], 1.0)
+        else:
+            x = self._drop(F.embedding(ids, self.embedding, sparse=True))
+        given: Any = state[0] if state is not None and len(state) == 1 else state
+        y, last = self.recurrent(x, given, reset=ids == END if self.architecture.lines else None)
+        y = self._drop(y)
+        if self.projection is not None:
+            y = linear(y, self.projection.weight)
+        return y, (last,) if isinstance(last, Tensor) else tuple(last)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """A score for every token of the vocabulary."""
+        return linear(features, self.output_weight, self.bias)
+
+    def losses(self, features: Tensor, targets: Tensor) -> Tensor:
+        """Each target's negative log-probability under the exact softmax, for features of (tokens, width)."""
+        return linear_cross_entropy(features, self.output_weight, self.bias, targets)
+
+    def _drop(self, x: Tensor) -> Tensor:
+        rate = self.architecture.dropout
+        if not (self.training and rate):
+            return x
+        shape = x.shape[1:] if self.architecture.locked_dropout else x.shape
+        return x * x.new_empty(shape).uniform_().ge_(rate).div_(1 - rate)

@@ -1,0 +1,1 @@
+"""One training loop for every task, with recipes as data."""

@@ -1,0 +1,201 @@
+"""Trains a language model: from the user's text and settings to a model's folder."""
+
+import io
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gatewright import text as texts
+from gatewright.cells import CellSpec
+from gatewright.errors import InputError
+from gatewright.models.cell_record import CellRecord, source_of
+from gatewright.models.folder import Blueprint
+from gatewright.models.language import KIND, LanguageModel
+from gatewright.models.loading import load
+from gatewright.models.network import Architecture
+from gatewright.text import Source, Text, Tokenizer
+from gatewright.training import budget
+from gatewright.training.batches import steps_per_epoch
+from gatewright.training.events import Callback, Note
+from gatewright.training.initial_weights import Vectors, new_network
+from gatewright.training.language_task import Corpus, LanguageTask
+from gatewright.training.layering import gather
+from gatewright.training.run import Run
+from gatewright.training.run_folder import VECTORS, RunFolder
+from gatewright.training.settings import LanguageSettings
+
+_FEW_TOKENS = 10_000
+_INHERITED = ("hidden", "layers", "embedding", "tied", "one_hot", "residual", "lines")
+_ONLY_FOR_NEW = ("min_count", "vocabulary", "vectors", "init_range")
+
+
+def train(
+    text: Source,
+    out: str | PathLike[str],
+    *,
+    valid: Source | None = None,
+    preset: str | None = None,
+    settings: str | PathLike[str] | None = None,
+    start_from: str | PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    trust_code: bool = False,
+    callback: Callback | None = None,
+    started: float | None = None,
+    **flags: Any,
+) -> LanguageModel:
+    """Train a model into the folder `out`, and return it with the weights that validated best.
+
+    Args:
+        text: a file, a folder, a list of them, a data set's name, or an iterable of strings.
+        valid: validation text. Without it, a part of `text` is held out.
+        settings: a TOML file, or the settings.json of an earlier run.
+        start_from: a model to fine-tune.
+        callback: is told each event of `gatewright.training.events`. It may raise KeyboardInterrupt to stop.
+        started: the `time.monotonic()` from which `minutes` counts, if not from this call.
+        flags: any field of `LanguageSettings`, such as `minutes`, `cell` or `hidden`.
+    """
+    started = time.monotonic() if started is None else started
+    given = gather(LanguageSettings, flags, settings, preset, trust_code)
+    path = Path(out).expanduser()
+    if start_from is not None and Path(start_from).expanduser().resolve() == path.resolve():
+        raise InputError(f"Fine-tuning into {path} would put the original at risk. Choose another folder.")
+    with RunFolder(path, resume=resume, overwrite=overwrite) as folder:
+        if resume and folder.finished:
+            model = load(path, cell=given.get("cell"), trust_code=trust_code)
+            if callback is not None:
+                callback(Note(f"The run in {path} had already finished. To train further, use --start-from."))
+            return model
+        return _train(Run(folder, given, trust_code, callback, started), text, valid, start_from)
+
+
+def _train(
+    run: Run, text: Source, valid: Source | None, start_from: str | PathLike[str] | None
+) -> LanguageModel:
+    given, base = run.given, None
+    if start_from is not None and run.checkpoint is None:
+        base = load(start_from, cell=run.cell_choice, trust_code=run.trust_code)
+        given = _inherit(given, base)
+    cell = base.cell if base else run.cell()
+    record, source = CellRecord.of(cell), source_of(cell)
+    options = texts.ReadOptions(given.get("encoding"), given.get("lines"), given.get("column"))
+    train_text, valid_text = texts.read_corpus(text, valid, options)
+    given = {**given, "lines": train_text.items}
+    if run.checkpoint is not None:
+        tokenizer = texts.tokenizer_from_json(run.checkpoint.blueprint.tokenizers[0])
+    elif base is not None:
+        tokenizer = base.tokenizer
+    else:
+        given = budget.choose_tokens(given, train_text.size) | given
+        tokenizer = learn_tokens(train_text, given)
+    corpus = Corpus(texts.encode_text(train_text, tokenizer), texts.encode_text(valid_text, tokenizer))
+    _describe(run, corpus, tokenizer)
+    vectors, extras = None, {}
+    if "vectors" in given and run.checkpoint is None:
+        vectors, extras = _vectors(run, given, corpus, tokenizer)
+        given["embedding"] = vectors[0].shape[1]
+    settings = choose_settings(given, corpus, run.operations(), fine_tuning=base is not None)
+    task = new_task(settings, cell, tokenizer, corpus, vectors)
+    if base is not None:
+        task.network.load_state_dict(base.network.state_dict())
+    blueprint = Blueprint(KIND, asdict(task.network.architecture), record, (tokenizer.to_json(),), source)
+    blueprint = run.checkpoint.blueprint if run.checkpoint else blueprint
+    digest = f"{train_text.fingerprint()} {valid_text.fingerprint()}"
+    run.fit(task, settings, blueprint, digest, task.validation_steps, extras)
+    return task.model
+
+
+def learn_tokens(text: Text, given: Mapping[str, Any]) -> Tokenizer:
+    """The tokenizer that the settings ask for, from the training text alone."""
+    limits = given.get("min_count"), given.get("vocabulary")
+    return texts.train_tokenizer(
+        text, texts.TokenSettings(given["tokens"], *limits, given.get("lower", False))
+    )
+
+
+def choose_settings(
+    given: Mapping[str, Any], corpus: Corpus, operations: float | None = None, fine_tuning: bool = False
+) -> LanguageSettings:
+    """Complete `given` by the budget rule, with the budget as steps, and check that the result can run."""
+    tokens, vocabulary = len(corpus.train), len(corpus.train.counts)
+    if tokens < 2 or not len(corpus.valid):
+        raise InputError("The text has too few tokens to train and validate on. Give more text.")
+    values = budget.language_settings(given, tokens, vocabulary, operations, fine_tuning)
+    if steps_per_epoch(tokens, values["batch"], values["unroll"]) < 1:
+        raise InputError(
+            f"{tokens:,} training tokens do not fill one batch of {values['batch']} x {values['unroll']}. "
+            "Lower --batch or --unroll, or give more text."
+        )
+    settings = LanguageSettings.from_mapping(values | {"minutes": None, "epochs": None})
+    budget.check_memory(settings, vocabulary)
+    return settings
+
+
+def new_task(
+    settings: LanguageSettings,
+    cell: CellSpec,
+    tokenizer: Tokenizer,
+    corpus: Corpus,
+    vectors: Vectors | None = None,
+) -> LanguageTask:
+    """An untrained model with its data, ready for a `Trainer`."""
+    values = {field.name: getattr(settings, field.name) for field in fields(Architecture)}
+    architecture = Architecture(**values | {"vocabulary": len(tokenizer), "lines": corpus.train.items})
+    network = new_network(architecture, cell, settings, corpus.train.counts, vectors)
+    if settings.freeze_vectors and network.embedding is not None:
+        network.embedding.requires_grad_(False)
+    return LanguageTask(LanguageModel(network, tokenizer, cell), corpus, settings)
+
+
+def _inherit(given: Mapping[str, Any], base: LanguageModel) -> dict[str, Any]:
+    fixed = {name: getattr(base.network.architecture, name) for name in _INHERITED}
+    fixed |= {"tokens": base.tokenizer.kind, "lower": base.tokenizer.lowercase}
+    for name, value in given.items():
+        if name in _ONLY_FOR_NEW or fixed.get(name, value) != value:
+            raise InputError(
+                f"Fine-tuning keeps the model's tokens and weights, so {name} is fixed. Leave it out."
+            )
+    return {"zoneout": base.network.architecture.zoneout, **given, **fixed}
+
+
+def _describe(run: Run, corpus: Corpus, tokenizer: Tokenizer) -> None:
+    train, valid = corpus.train, corpus.valid
+    run.note(
+        f"{len(train):,} tokens to train on and {len(valid):,} to validate, "
+        f"from a {tokenizer.kind} vocabulary of {len(tokenizer):,}."
+    )
+    if train.unknown or valid.unknown:
+        run.note(f"Unknown tokens: {train.unknown:,} in training and {valid.unknown:,} in validation.")
+    if len(train) < _FEW_TOKENS:
+        run.note(
+            "That is very little text. Sizes that you left open are cut to fit, and samples will be poor."
+        )
+
+
+def _vectors(
+    run: Run, given: Mapping[str, Any], corpus: Corpus, tokenizer: Tokenizer
+) -> tuple[Vectors, dict[str, bytes]]:
+    """The first embedding, and the file to keep it in if it was trained here."""
+    if given.get("one_hot"):
+        raise InputError("One-hot input has no embedding to start from vectors. Drop one of the two.")
+    name = given["vectors"]
+    if name in ("cbow", "skipgram"):
+        size = {"size": given["embedding"]} if "embedding" in given else {}
+        rows = texts.train_vectors(
+            corpus.train, texts.VectorSettings(name, seed=given.get("seed", 0), **size)
+        )
+        file = io.BytesIO()
+        np.save(file, rows)
+        return (rows, corpus.train.counts > 0), {VECTORS: file.getvalue()}
+    rows, known = texts.load_vectors(Path(name).expanduser(), tokenizer, given.get("encoding"))
+    if given.get("embedding", rows.shape[1]) != rows.shape[1]:
+        raise InputError(
+            f"The vectors in {name} are {rows.shape[1]} wide. Leave out --embedding, or match it."
+        )
+    run.note(f"{name} has vectors for {known.sum():,} of the {len(known):,} tokens.")
+    return (rows, known), {}

@@ -1,0 +1,46 @@
+"""A softmax for training that scores the commonest tokens and a sample of the rest."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from gatewright.layers import linear_cross_entropy
+
+_FLATTEN = 0.75  # rare tokens are drawn more often than they occur
+
+
+class SampledSoftmax:
+    """Each token is a candidate with a known chance, and the log of that chance is taken off its logit.
+
+    With that correction the best model under this loss is the best one under the exact softmax.
+    """
+
+    def __init__(self, counts: Tensor, head: int, samples: int) -> None:
+        """The `head` commonest tokens are always candidates, beside about `samples` of the others."""
+        common = counts.argsort(descending=True, stable=True)[:head]
+        weights = (counts.double() + 1).pow(_FLATTEN).index_fill(0, common, 0)
+        shares = weights / weights.sum().clamp(min=1)
+        self.chance = (samples * shares).clamp(max=1).index_fill(0, common, 1).float()
+        self.log_chance = self.chance.log()
+
+    def losses(
+        self, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """For each target: the loss to minimise, and an estimate of the exact one."""
+        drawn = torch.rand_like(self.chance) < self.chance
+        candidates = drawn.nonzero()[:, 0]
+        among = drawn[targets]
+        missed = (~among).nonzero()[:, 0]
+        rows = torch.cat([candidates, targets[missed]])
+        sizes = [len(candidates), len(missed)]
+        shared, own = F.embedding(rows, weight, sparse=True).split(sizes)
+        shared_bias, own_bias = (bias.index_select(0, rows) - self.log_chance[rows]).split(sizes)
+        # A target that was not drawn must join its own softmax only: as a candidate for all, it would be
+        # pushed down in just the contexts where it is likely. It is scored as candidate 0, then put right.
+        places = (drawn.cumsum(0) - 1)[targets] * among
+        losses = linear_cross_entropy(features, shared, shared_bias, places)
+        lead = (features.index_select(0, missed) * (shared[0] - own)).sum(-1) + shared_bias[0] - own_bias
+        losses = losses.index_copy(0, missed, F.softplus(losses[missed] + lead))
+        # The estimate counts the target once, at its true logit, and the other candidates by their chances.
+        others = losses.detach() + torch.log(-torch.expm1(-losses.detach().clamp(min=0)))
+        return losses, F.softplus(others - self.log_chance[targets])
