@@ -64,8 +64,8 @@ def beam_search(
             results.add(sources[place], ended[place, beam], length, node, cut=False)
         results.trail.append((kept[rows_of.ravel()], tokens_of.ravel()))
         at_limit = limits[sources] <= length
-        for place in np.flatnonzero(at_limit):
-            for beam in np.flatnonzero(totals[place, : settings.n_best] > -np.inf):
+        for place in np.flatnonzero(at_limit).tolist():
+            for beam in np.flatnonzero(totals[place, : settings.n_best] > -np.inf).tolist():
                 results.add(sources[place], totals[place, beam], length, place * settings.width + beam, True)
 
         commit = settings.lookahead is not None and length % settings.lookahead == 0

@@ -59,7 +59,9 @@ DATASETS = {
 
 def names_dataset(source: object) -> bool:
     """Whether a source is 'ptb', 'ptb:test' or the like. A file or folder of that name comes first."""
-    return isinstance(source, str) and source.partition(":")[0] in DATASETS and not Path(source).exists()
+    if not isinstance(source, str) or source.partition(":")[0] not in DATASETS:
+        return False
+    return not os.path.exists(source)  # noqa: PTH110 (never raises)
 
 
 def parse_name(source: str, split: str = "train") -> tuple[str, str]:

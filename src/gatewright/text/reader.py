@@ -7,6 +7,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from io import BufferedIOBase
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -124,7 +125,7 @@ def _read_bytes(file: File) -> Iterator[bytes]:
     name = _name_of(file)
     try:
         with ExitStack() as stack:
-            stream: BinaryIO | gzip.GzipFile
+            stream: BinaryIO | BufferedIOBase
             if isinstance(file, str | PathLike):
                 opener = gzip.open if name.lower().endswith(".gz") else open
                 stream = stack.enter_context(opener(Path(file), "rb"))

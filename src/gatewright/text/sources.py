@@ -78,15 +78,16 @@ def _names(source: Source) -> list[str | PathLike[str]] | None:
         and (
             any(isinstance(entry, PathLike) for entry in source)
             # Most rather than all, so that one mistyped name is an error and not a text of file names.
-            or 2 * sum(map(_exists, source[:100])) >= len(source[:100])
+            or 2 * sum(map(_is_name, source[:100])) >= len(source[:100])
         )
     ):
         return list(source)
     return None
 
 
-def _exists(name: str) -> bool:
-    return os.path.exists(name) or (len(name) < 100 and names_dataset(name))  # noqa: PTH110 (never raises)
+def _is_name(entry: str) -> bool:
+    suffixed = entry.lower().endswith((".txt", ".gz", ".csv", ".tsv", ".jsonl"))
+    return suffixed or os.path.exists(entry) or names_dataset(entry)  # noqa: PTH110 (never raises)
 
 
 def _read_named(names: list[str | PathLike[str]], options: ReadOptions, split: str) -> Text:
@@ -167,22 +168,22 @@ def _joined(lines: Iterable[str]) -> Iterator[str]:
     yield "".join(batch)
 
 
-def _as_items(entries: Iterable[str]) -> Text:
-    items = (entry.strip().replace("\n", " ") for entry in entries)
-    return Text.from_blocks(_joined(filter(None, items)), items=True)
+def _as_items(lines: Iterable[str]) -> Text:
+    return Text.from_blocks(_joined(filter(None, map(str.strip, lines))), items=True)
 
 
 def _read_entries(entries: Iterable[object], lines: bool | None) -> Text:
-    cleaned = (normalize(entry).removesuffix("\n") for entry in entries)  # type: ignore[arg-type]
-    if lines:
-        return _as_items(cleaned)
-    documents = lines is False
+    """Entries can be read only once, so NUL marks the breaks inside them until their kind is known."""
+    lead = 0  # Of the characters in entries with line breaks, over those in entries without.
 
-    def watched() -> Iterator[str]:
-        nonlocal documents
-        for entry in cleaned:
-            documents = documents or "\n" in entry.strip()
-            yield entry
+    def marked() -> Iterator[str]:
+        nonlocal lead
+        for entry in entries:
+            text = normalize(entry).replace("\0", "").removesuffix("\n")  # type: ignore[arg-type]
+            lead += len(text) if "\n" in text.strip() else -len(text)
+            yield text.replace("\n", "\0")
 
-    text = Text.from_blocks(_ended(_joined(watched())))
-    return text if documents else _as_items(text.lines())
+    text = Text.from_blocks(_joined(marked()))
+    if lines or (lines is None and lead <= 0):
+        return _as_items(line.replace("\0", " ") for line in text.lines())
+    return Text.from_blocks(_ended(block.replace("\0", "\n") for block in text.blocks()))

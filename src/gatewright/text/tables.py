@@ -126,7 +126,7 @@ def _heads(path: Path, encoding: str | None) -> dict[str, list[Row]]:
 
 
 def _find_header(path: Path, name: str, encoding: str | None) -> tuple[str, int, list[str]] | None:
-    """The delimiter, line and cells of the first among the fullest rows that hold the name."""
+    """Delimiter, line and cells of the first row that holds the name. A title, being one cell, comes last."""
     wanted = _folded([name])[0]
     matches = [
         (delimiter, line, cells)
@@ -137,7 +137,7 @@ def _find_header(path: Path, name: str, encoding: str | None) -> tuple[str, int,
     if not matches or (name.isdecimal() and len(name) < 3):  # "2" is a position; "2024" may be a name.
         return None
     plain = "\t" if _suffix(path) == ".tsv" else ","
-    return max(matches, key=lambda match: (_filled(match[2]), -match[1], match[0] == plain))
+    return max(matches, key=lambda m: (_filled(m[2]) > 1, -m[1], _filled(m[2]), m[0] == plain))
 
 
 def _body(path: Path, encoding: str | None) -> Iterator[Row]:

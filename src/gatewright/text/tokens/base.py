@@ -55,6 +55,7 @@ class Tokenizer(ABC):
     """Text to ids and back. A kind of token and the list of its pieces say everything."""
 
     kind: ClassVar[str]
+    fixed_pieces: ClassVar[list[str]] = SPECIAL_PIECES
     sample_bytes: ClassVar[int | None] = None  # How much text `learn` needs, if not all of it.
 
     def __init__(self, pieces: list[str], lowercase: bool = False) -> None:
@@ -64,7 +65,7 @@ class Tokenizer(ABC):
     @classmethod
     @abstractmethod
     def learn(cls, blocks: Iterable[str], settings: TokenSettings) -> list[str]:
-        """The pieces that follow the special ones."""
+        """The pieces that follow the fixed ones."""
 
     @abstractmethod
     def _encode(self, text: str) -> np.ndarray: ...
@@ -102,14 +103,15 @@ class Tokenizer(ABC):
         be the start of a longer one is left for the model to choose again.
         """
         ids = self.encode(text)
-        if len(ids) and ids[-1] > UNKNOWN and self._may_grow(last := self.pieces[ids[-1]]):
+        if len(ids) and (last := self._open_end(text, ids[-1])):
             choices = [n for n, piece in enumerate(self.pieces) if piece.startswith(last) and n != UNKNOWN]
-            if len(choices) > 1:
+            if choices and choices != [ids[-1]]:
                 return Prompt(ids[:-1], last, choices)
         return Prompt(ids)
 
-    def _may_grow(self, piece: str) -> bool:
-        return True
+    def _open_end(self, text: str, last: int) -> str:
+        """The text of a prompt's last token, if a longer token may take its place."""
+        return self.pieces[last] if last > UNKNOWN else ""
 
     def decoder(self, after: str = "") -> Callable[[int], str]:
         """A function that takes ids one at a time and gives the text that each adds to `after`."""

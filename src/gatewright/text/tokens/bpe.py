@@ -35,6 +35,7 @@ class BpeTokenizer(Tokenizer):
     """Pieces are listed in the order they were learned, which is the order in which they merge."""
 
     kind = "bpe"
+    fixed_pieces = SPECIAL_PIECES + _BYTE_PIECES
     sample_bytes = 1 << 23
 
     @classmethod
@@ -55,7 +56,7 @@ class BpeTokenizer(Tokenizer):
             if len(pieces) >= room:
                 break
             pieces[piece] = None
-        return [*_BYTE_PIECES, *pieces]
+        return list(pieces)
 
     @property
     def unwritable(self) -> list[int]:

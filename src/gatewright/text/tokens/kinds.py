@@ -7,7 +7,7 @@ from os import PathLike
 from gatewright.errors import InputError
 from gatewright.text.corpus import Text
 from gatewright.text.reader import read_file
-from gatewright.text.tokens.base import FORMAT, MAX_VOCABULARY, SPECIAL_PIECES, Tokenizer, TokenSettings
+from gatewright.text.tokens.base import FORMAT, MAX_VOCABULARY, Tokenizer, TokenSettings
 from gatewright.text.tokens.bpe import BpeTokenizer
 from gatewright.text.tokens.characters import CharTokenizer, PairTokenizer
 from gatewright.text.tokens.words import WhitespaceTokenizer, WordTokenizer
@@ -31,13 +31,12 @@ def train_tokenizer(text: Text | Sequence[Text], settings: TokenSettings) -> Tok
         for part in texts
         for block in (part.sample(kind.sample_bytes) if kind.sample_bytes else part.blocks())
     )
-    pieces = SPECIAL_PIECES + kind.learn(blocks, settings)
-    if len(pieces) == len(SPECIAL_PIECES):
+    pieces = kind.fixed_pieces + kind.learn(blocks, settings)
+    if len(pieces) == len(kind.fixed_pieces):
         raise InputError(f"no {kind.kind} token occurs often enough: give more text, or a lower --min-count")
     if len(pieces) > MAX_VOCABULARY:
         raise InputError(
-            f"the text has {len(pieces):,} different tokens, over the limit of {MAX_VOCABULARY:,}: "
-            "raise --min-count, or use --tokens bpe"
+            f"the text has over {MAX_VOCABULARY:,} different tokens: raise --min-count, or use --tokens bpe"
         )
     return kind(pieces, settings.lowercase)
 
@@ -48,7 +47,7 @@ def tokenizer_from_json(content: str, name: str = "the tokenizer") -> Tokenizer:
         newer = saved["format"] > FORMAT
         if not newer:
             kind, pieces, lowercase = _KINDS[saved["kind"]], saved["pieces"], saved["lowercase"]
-            sound = pieces[: len(SPECIAL_PIECES)] == SPECIAL_PIECES and len(set(pieces)) == len(pieces)
+            sound = pieces[: len(kind.fixed_pieces)] == kind.fixed_pieces and len(set(pieces)) == len(pieces)
             if sound and isinstance(lowercase, bool) and all(isinstance(p, str) and p for p in pieces):
                 return kind(pieces, lowercase)
     except (ValueError, KeyError, TypeError, RecursionError):

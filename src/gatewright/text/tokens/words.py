@@ -10,7 +10,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from gatewright.text.reader import normalize
 from gatewright.text.tokens.base import (
+    MAX_VOCABULARY,
     UNKNOWN,
     Tokenizer,
     TokenSettings,
@@ -38,16 +40,22 @@ class _SpacedTokenizer(Tokenizer):
     @classmethod
     def learn(cls, blocks: Iterable[str], settings: TokenSettings) -> list[str]:
         counts: Counter[str] = Counter()
+        min_count = settings.min_count or cls.default_min_count
         for block in blocks:
             counts.update(cls._split(block))
-        return most_frequent(counts, settings.min_count or cls.default_min_count, room_in(settings))
+            if len(counts) > MAX_VOCABULARY:
+                if min_count == 1 and settings.max_size is None:
+                    break  # Every word is wanted, and the caller refuses so many.
+                _forget_rare(counts)
+        return most_frequent(counts, min_count, room_in(settings))
 
     def _encode(self, text: str) -> np.ndarray:
         words = self._split(text)
         return np.fromiter(map(self.index.get, words, repeat(UNKNOWN)), np.int32, len(words))
 
-    def _may_grow(self, piece: str) -> bool:
-        return not self._is_word(piece)
+    def _open_end(self, text: str, last: int) -> str:
+        piece = self._split(normalize(text))[-1]  # The vocabulary may have ", " and lack ",".
+        return "" if self._is_word(piece) else piece
 
     @cached_property
     def _words(self) -> list[bool]:
@@ -56,7 +64,7 @@ class _SpacedTokenizer(Tokenizer):
     def decoder(self, after: str = "") -> Callable[[int], str]:
         pieces, words = self.pieces, self._words
         spaced = after[-1:].isspace()
-        after_word = bool(after) and not spaced and self._is_word(self._split(after[-64:])[-1])
+        after_word = bool(after) and not spaced and self._is_word(self._split(after)[-1])
 
         def decode(token: int) -> str:
             nonlocal after_word, spaced
@@ -102,6 +110,13 @@ class WordTokenizer(_SpacedTokenizer):
     @staticmethod
     def _is_word(piece: str) -> bool:
         return _patterns()[0].fullmatch(piece) is not None
+
+
+def _forget_rare(counts: Counter[str]) -> None:
+    """Drop the rarer half or more, so that counting a large corpus takes bounded memory."""
+    median = np.median(np.fromiter(counts.values(), np.int64)).item()
+    for word in [word for word, count in counts.items() if count <= median]:
+        counts.pop(word)
 
 
 @cache
