@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gatewright.layers import LSTM as LSTM
     from gatewright.layers import RNN as RNN
     from gatewright.layers import Recurrent as Recurrent
+    from gatewright.metrics import score as score
     from gatewright.models.language import LanguageModel as LanguageModel
     from gatewright.models.loading import load as load
     from gatewright.training.events import DivergedError as DivergedError
@@ -31,6 +32,7 @@ _HOMES = {
     "LSTM": "layers",
     "RNN": "layers",
     "Recurrent": "layers",
+    "score": "metrics",
     "LanguageModel": "models.language",
     "load": "models.loading",
     "DivergedError": "training.events",

@@ -1,0 +1,90 @@
+"""Candidates lined up with their references: the one nesting rule."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from os import PathLike
+from os.path import isfile
+from typing import Any
+
+from gatewright.errors import InputError
+from gatewright.text import normalize, read_lines
+
+File = str | PathLike[str]
+Candidates = File | Iterable[str]
+References = File | Iterable[File | Iterable[str]]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A candidate and its references, of which there is at least one. None is blank unless it is the only one."""
+
+    candidate: str
+    references: tuple[str, ...]
+
+    @property
+    def blank(self) -> bool:
+        """Whether there is no text on either side."""
+        return not self.candidate and not self.references[0]
+
+
+def line_up(candidates: Candidates, references: References, encoding: str | None = None) -> list[Pair]:
+    """Entry i of the references, a string or several, belongs to candidate i. A file has an entry a line."""
+    from_file = isinstance(candidates, str | PathLike)
+    texts = _read(candidates, encoding) if from_file else _listed(candidates, "the candidates")
+    texts = [normalize(text).strip() for text in texts]
+    entries = (
+        [references] if isinstance(references, str | PathLike) else _listed(references, "the references")
+    )
+    if isinstance(references, str | PathLike) or _are_files(entries, from_file):
+        name = str(candidates) if from_file else "the list of candidates"
+        columns = [_read(file, encoding) for file in entries]
+        length = min(len(lines) for lines in (texts, *columns))
+        for file, lines in zip(entries, columns, strict=True):
+            # Blank lines past the end of the shortest file are an editor's doing, and misalign nothing.
+            if len(lines) != len(texts) and any(line.strip() for line in texts[length:] + lines[length:]):
+                raise InputError(
+                    f"{name} has {len(texts):,} lines and {file} has {len(lines):,}: "
+                    "give one reference line for each candidate line"
+                )
+        if not any(texts[length:]):
+            texts = texts[:length]
+        entries = [[lines[i] for lines in columns if i < len(lines)] for i in range(len(texts))]
+    if len(entries) != len(texts):
+        raise InputError(
+            f"there are {len(texts):,} candidates and {len(entries):,} entries of references: "
+            "give each candidate one entry, a string or a list of strings"
+        )
+    pairs = [Pair(text, _group(entry, i)) for i, (text, entry) in enumerate(zip(texts, entries, strict=True))]
+    if not any(pair.references[0] for pair in pairs):
+        raise InputError("the references hold no text: give at least one candidate with a reference")
+    return pairs
+
+
+def _are_files(entries: list[Any], named: bool) -> bool:
+    """Paths are files. Strings are too if the candidates came from a file and each of them names one."""
+    return bool(entries) and all(
+        isinstance(entry, PathLike) or (named and isinstance(entry, str) and isfile(entry))  # noqa: PTH113
+        for entry in entries
+    )
+
+
+def _read(file: Any, encoding: str | None) -> list[str]:
+    try:
+        return list(read_lines(file, encoding))
+    except InputError as error:
+        if isinstance(file, str) and not isfile(file):  # noqa: PTH113
+            raise InputError(f"{file[:80]!r} is not a file: to score one text, put it in a list") from error
+        raise
+
+
+def _listed(values: Any, name: str) -> list[Any]:
+    if not isinstance(values, Iterable) or isinstance(values, Mapping | Set | bytes):
+        raise InputError(f"{name} are of type {type(values).__name__}: give a list of strings")
+    return list(values)
+
+
+def _group(entry: Any, index: int) -> tuple[str, ...]:
+    texts = [entry] if isinstance(entry, str) else _listed(entry, f"the references of candidate {index + 1}")
+    if not texts:
+        raise InputError(f"candidate {index + 1} has no reference: give it at least one")
+    return tuple(filter(None, (normalize(text).strip() for text in texts))) or ("",)
