@@ -15,11 +15,12 @@ from gatewright.cli.demo import demo
 from gatewright.cli.evaluate import evaluate
 from gatewright.cli.generate import generate
 from gatewright.cli.output import say
+from gatewright.cli.score import score
 from gatewright.cli.train import train
 from gatewright.errors import GatewrightError
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (demo, train, generate, evaluate, cells):
+for command in (demo, train, generate, evaluate, score, cells):
     app.command()(command)
 
 
@@ -42,7 +43,7 @@ def run(arguments: Sequence[str], started: float | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *place: say(f"Warning: {message}")  # type: ignore[misc,assignment]
+            warnings.showwarning = lambda message, *place: say(f"Warning: {message}")
             status = typer.main.get_command(app).main(
                 list(arguments) or ["--help"],
                 "gatewright",
@@ -54,7 +55,7 @@ def run(arguments: Sequence[str], started: float | None = None) -> int:
         say(f"Error: {error}")
         return 1
     except typer.TyperException as error:
-        say(f"Error: {error.format_message()} See --help.")  # type: ignore[attr-defined]
+        say(f"Error: {error.format_message()} See --help.")
         return 2
     except OSError as error:
         if error.filename is None:  # standard output is closed or full, and the exit must not flush it again

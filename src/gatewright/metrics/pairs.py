@@ -16,7 +16,7 @@ References = File | Iterable[File | Iterable[str]]
 
 @dataclass(frozen=True)
 class Pair:
-    """A candidate and its references, of which there is at least one. None is blank unless it is the only one."""
+    """A candidate and its references. A reference is blank only if the line has no other."""
 
     candidate: str
     references: tuple[str, ...]
@@ -25,6 +25,11 @@ class Pair:
     def blank(self) -> bool:
         """Whether there is no text on either side."""
         return not self.candidate and not self.references[0]
+
+
+def texts_of(pairs: list[Pair]) -> list[str]:
+    """Every distinct candidate and reference."""
+    return list(dict.fromkeys(text for pair in pairs for text in (pair.candidate, *pair.references)))
 
 
 def line_up(candidates: Candidates, references: References, encoding: str | None = None) -> list[Pair]:
@@ -37,18 +42,7 @@ def line_up(candidates: Candidates, references: References, encoding: str | None
     )
     if isinstance(references, str | PathLike) or _are_files(entries, from_file):
         name = str(candidates) if from_file else "the list of candidates"
-        columns = [_read(file, encoding) for file in entries]
-        length = min(len(lines) for lines in (texts, *columns))
-        for file, lines in zip(entries, columns, strict=True):
-            # Blank lines past the end of the shortest file are an editor's doing, and misalign nothing.
-            if len(lines) != len(texts) and any(line.strip() for line in texts[length:] + lines[length:]):
-                raise InputError(
-                    f"{name} has {len(texts):,} lines and {file} has {len(lines):,}: "
-                    "give one reference line for each candidate line"
-                )
-        if not any(texts[length:]):
-            texts = texts[:length]
-        entries = [[lines[i] for lines in columns if i < len(lines)] for i in range(len(texts))]
+        texts, entries = _beside_files(texts, name, entries, encoding)
     if len(entries) != len(texts):
         raise InputError(
             f"there are {len(texts):,} candidates and {len(entries):,} entries of references: "
@@ -58,6 +52,22 @@ def line_up(candidates: Candidates, references: References, encoding: str | None
     if not any(pair.references[0] for pair in pairs):
         raise InputError("the references hold no text: give at least one candidate with a reference")
     return pairs
+
+
+def _beside_files(
+    texts: list[str], name: str, files: list[File], encoding: str | None
+) -> tuple[list[str], list[Any]]:
+    """The candidates, and for each its line of every file."""
+    columns = [_read(file, encoding) for file in files]
+    length = min(len(lines) for lines in (texts, *columns))
+    # Blank lines past the end of the shortest file are an editor's doing, and misalign nothing.
+    if any(line.strip() for lines in (texts, *columns) for line in lines[length:]):
+        file, lines = max(zip(files, columns, strict=True), key=lambda found: abs(len(found[1]) - len(texts)))
+        raise InputError(
+            f"{name} has {len(texts):,} lines and {file} has {len(lines):,}: "
+            "give one reference line for each candidate line"
+        )
+    return texts[:length], list(zip(*columns, strict=False))[:length]
 
 
 def _are_files(entries: list[Any], named: bool) -> bool:

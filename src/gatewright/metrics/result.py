@@ -1,7 +1,11 @@
 """What a metric returns."""
 
 from dataclasses import dataclass, fields
+from importlib.metadata import version
 from typing import Any
+
+from gatewright import __version__
+from gatewright.metrics.pairs import Pair
 
 
 @dataclass(frozen=True)
@@ -27,3 +31,11 @@ class Score:
             for name, value in values.items()
             if value is not None and (per_line or not isinstance(value, list))
         }
+
+
+def signature(pairs: list[Pair], lowercase: bool, **facts: object) -> str:
+    """The signature of a metric that rests on a model, in sacrebleu's form."""
+    counts = {len(pair.references) for pair in pairs}
+    head = {"nrefs": counts.pop() if len(counts) == 1 else "var", "case": "lc" if lowercase else "mixed"}
+    tail = {"transformers": version("transformers"), "version": __version__}
+    return "|".join(f"{name}:{value}" for name, value in (head | facts | tail).items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from gatewright.errors import InputError
@@ -11,14 +11,20 @@ from gatewright.metrics.pairs import Candidates, Pair, References, line_up
 from gatewright.metrics.result import Score
 from gatewright.metrics.settings import ScoreSettings
 
-# A metric is a function of its name in the given module, which loads only when it is asked for.
-METRICS = {"bleu": "overlap", "chrf": "overlap", "bertscore": "bertscore", "bleurt": "bleurt"}
+# A metric is a class, made from the language and the settings and then called on the pairs.
+METRICS = {
+    "bleu": "overlap:Bleu",
+    "chrf": "overlap:Chrf",
+    "bertscore": "bertscore:BertScore",
+    "bleurt": "bleurt:Bleurt",
+}
+DEFAULT_METRICS = ("bleu", "chrf")
 
 
 def score(
     candidates: Candidates,
     references: References,
-    metrics: str | Iterable[str] = ("bleu", "chrf"),
+    metrics: str | Iterable[str] = DEFAULT_METRICS,
     *,
     encoding: str | None = None,
     **options: Any,
@@ -33,8 +39,9 @@ def score(
     filled = [pair for pair in pairs if not pair.blank]
     language = settings.language[:2].lower() if settings.language else None
     language = language or language_of([text for pair in filled for text in pair.references])
-    measures = {name: getattr(import_module(f"gatewright.metrics.{METRICS[name]}"), name) for name in names}
-    return {name: _with_blanks(run(filled, language, settings), pairs) for name, run in measures.items()}
+    # Every model loads before any runs, so that a missing one wastes no scoring.
+    ready = {name: resolve_name(f"gatewright.metrics.{METRICS[name]}")(language, settings) for name in names}
+    return {name: _with_blanks(measure(filled), pairs) for name, measure in ready.items()}
 
 
 def _names(metrics: str | Iterable[str]) -> list[str]:
@@ -43,7 +50,7 @@ def _names(metrics: str | Iterable[str]) -> list[str]:
     for name in names or [""]:
         if name not in METRICS:
             raise InputError(f"there is no metric {name!r}: choose from {', '.join(METRICS)}")
-    return names
+    return list(dict.fromkeys(names))
 
 
 def _settings(options: dict[str, Any]) -> ScoreSettings:

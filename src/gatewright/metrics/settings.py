@@ -12,7 +12,7 @@ BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
 
 @dataclass(frozen=True)
 class ScoreSettings:
-    """What is left as None follows from the references' language."""
+    """A tokenizer or a model that is left as None is the one that fits the references' language."""
 
     lowercase: bool = False
     language: str | None = None
@@ -23,7 +23,7 @@ class ScoreSettings:
     rescale: bool = False
     baseline: tuple[float, float, float] | None = None
     """Precision, recall and F1 of unrelated texts, to rescale by in place of the published ones."""
-    bleurt_model: str | PathLike[str] = "lucadiliello/BLEURT-20"
+    bleurt_model: str | PathLike[str] | None = None
     device: str | None = None
 
     def __post_init__(self) -> None:
