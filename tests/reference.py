@@ -2,6 +2,8 @@
 
 import torch
 
+import gatewright as gw
+
 
 def as_tuple(state):
     return state if isinstance(state, tuple) else (state,)
@@ -45,8 +47,27 @@ def warmed_state(rnn, x, **options):
         return as_tuple(rnn(torch.randn_like(x), **options)[1])
 
 
-def assert_routes_agree(rnn, x, state=None, **options):
+def assert_routes_agree(rnn, x, state=None, tolerance=None, **options):
     rnn.backend = "eager"
     expected = results(rnn, x, state, **options)
     rnn.backend = "compiled"
-    assert_near(results(rnn, x, state, **options), expected, 1e-11 if x.dtype == torch.float64 else 1e-5)
+    tolerance = tolerance or (1e-11 if x.dtype == torch.float64 else 1e-5)
+    assert_near(results(rnn, x, state, **options), expected, tolerance)
+
+
+def cell_of(equations, gates=2):
+    """A cell of one state whose step is `equations(cell, pre-activations, h)`."""
+
+    class Custom(gw.Cell):
+        def __init__(self, input_size, hidden_size):
+            super().__init__(input_size, hidden_size)
+            self.wx = torch.nn.Linear(input_size, gates * hidden_size)
+            self.wh = torch.nn.Linear(hidden_size, gates * hidden_size, bias=False)
+            self.vector = torch.nn.Parameter(torch.rand(hidden_size) + 0.5)
+            self.scalar = torch.nn.Parameter(torch.tensor(0.7))
+            self.matrix = torch.nn.Parameter(torch.randn(hidden_size, hidden_size) / hidden_size**0.5)
+
+        def forward(self, x, h):
+            return (equations(self, *(self.wx(x) + self.wh(h)).chunk(gates, dim=-1), h),)
+
+    return Custom

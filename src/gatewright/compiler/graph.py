@@ -9,8 +9,10 @@ from gatewright.errors import CompileError
 
 MOST_NODES = 20_000
 
-ROW_OPERATIONS = ("sum", "amax", "cumsum", "reverse_cumsum")
-"""These read a whole vector. All but these, `read`, `const`, `product` and `part` work element by element."""
+ROW_OPERATIONS = ("sum", "amax", "cumsum", "reverse_cumsum", "join")
+"""These need whole vectors; `part` and `gather` take columns of their results. The leaves are `read`, `const`
+and `count` (the column's number). All the rest but `product` work element by element.
+"""
 
 CARRIED = frozenset({"state", "state_gradient"})
 UPSTREAM = frozenset({"output_gradient", "state_gradient"})
@@ -34,7 +36,7 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`detail` is a source, a matrix or a constant's value, and `start` the first column taken from it.
+    """`detail` is a source, a matrix, a constant or columns to gather; `start` is the first column taken.
 
     An argument of width one is broadcast. A product's arguments lie side by side and multiply its matrix.
     """
@@ -74,10 +76,19 @@ class Graph:
     def const(self, value: float, dtype: str) -> Node:
         return self._make("const", (), 1, dtype, float(value).hex())
 
+    def counting(self, width: int, dtype: str) -> Node:
+        return self._make("count", (), width, dtype)
+
+    def gather(self, sources: Sequence[Node], columns: tuple[int, ...]) -> Node:
+        """`columns` count through the sources, side by side."""
+        dtype = max(source.dtype for source in sources)
+        joined = self._make("join", tuple(self.cast(s, dtype) for s in sources), total_width(sources), dtype)
+        return self._make("gather", (joined,), len(columns), dtype, columns)
+
     def cast(self, node: Node, dtype: str) -> Node:
         if node.dtype == dtype:
             return node
-        if node.op == "const" and dtype == "f32" or is_const(node, 0):
+        if node.op == "const" and (dtype == "f32" or is_const(node, 0)):
             return self.const(float.fromhex(node.detail), dtype)
         return self._make("cast", (node,), node.width, dtype)
 
@@ -115,7 +126,9 @@ class Graph:
             return node
         key = (node, start, width)
         if key not in self._slices:
-            if node.op in ("read", "product", "part"):
+            if node.op == "gather":
+                part = self._make("gather", node.args, width, node.dtype, node.detail[start : start + width])
+            elif node.op in ("read", "count", "product", "part"):
                 part = self._make(node.op, node.args, width, node.dtype, node.detail, node.start + start)
             elif node.op in ROW_OPERATIONS:
                 part = self._make("part", (node,), width, node.dtype, None, start)

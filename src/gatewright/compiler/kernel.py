@@ -1,6 +1,6 @@
 """What the planner hands to a back end: a loop over time as stages, in plain data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gatewright.compiler.graph import Matrix
 
@@ -42,8 +42,10 @@ class Instruction(NamedTuple):
     dtype: str
     scalar: bool
     place: Place | None = None
-    constant: int | str | None = None
-    """An index into the constants of the call, or a literal in hexadecimal."""
+    constant: Any = None
+    """For `const`, an index into the call's constants or a hexadecimal literal; for `count`, the first number;
+    for `gather`, the columns.
+    """
 
 
 class Sweep(NamedTuple):

@@ -10,13 +10,14 @@ import torch
 
 from gatewright.compiler.contract import Total, Weight
 from gatewright.compiler.graph import Graph, Matrix, Node, OuterSum, Source
-from gatewright.compiler.operations import DRAWS, FILLS, LINEAR_IN_GRADIENT, MOVES, RULES
-from gatewright.compiler.record import Call, Recording, View, substitute
+from gatewright.compiler.operations import DRAWS, FILLS, MOVES, RULES
+from gatewright.compiler.record import AUTOGRAD, Call, Recording, View, substitute
 from gatewright.compiler.symbols import Algebra, Names, Symbol, names_of
 from gatewright.errors import CompileError
 
 DTYPES = {"f32": torch.float32, "f64": torch.float64}
 _LOGIC = {f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")}
+_LINEAR = {"clone", "neg", "mul", "where", "masked_fill", "_to_copy"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf"}
 
 Vector = tuple[Node, ...]
@@ -133,10 +134,8 @@ class _Lowering:
             raise CompileError("changes a weight or a buffer")
 
     def _after_sum(self, call: Call, name: str, slots: set[int]) -> None:
-        linear = name in LINEAR_IN_GRADIENT or "backward" in name or name in FILLS
-        if slots & self.names.keys() or not (
-            linear or name in ("copy", "masked_fill", "index_put", "index_add")
-        ):
+        # This runs once, on the sum over all steps, so it must be linear, as torch's own derivatives are.
+        if slots & self.names.keys() or not (call.line == AUTOGRAD or name in _LINEAR):
             raise CompileError("is applied to a sum over the batch")
         self.summed.update(view.slot for view in call.results if view)
         self.lowered.epilogue.append(call)
@@ -169,7 +168,7 @@ class _Lowering:
             elif view and prod(view.shape):
                 if truth and name not in _COMPARISONS and name not in MOVES:
                     value = value.apply("ne", 0)
-                elif not view.dtype.is_floating_point and name in ("_to_copy", "copy"):
+                elif not view.dtype.is_floating_point and name in ("_to_copy", "to", "copy"):
                     value = value.apply("trunc")
                 self._write(view, value.names)
 
@@ -261,7 +260,7 @@ class _Lowering:
 def _by_rule(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     try:
         return RULES[name](*args, **kwargs)
-    except TypeError:
+    except (TypeError, ValueError):
         raise CompileError("has arguments that it does not compile") from None
 
 

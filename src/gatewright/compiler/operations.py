@@ -26,7 +26,7 @@ MOVES = frozenset(
 """Operations that only move elements or fill in zeros, so they run on names as they are."""
 
 FILLS: dict[str, Callable[..., float]] = {
-    **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "zero"], lambda *_: 0),
+    **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "zero", "_efficientzerotensor"], lambda *_: 0),
     **dict.fromkeys(["empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"], lambda *_: 0),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], lambda *_: 1),
     **dict.fromkeys(["full", "full_like", "new_full", "fill", "scalar_tensor"], lambda *args: args[-1]),
@@ -42,21 +42,6 @@ DRAWS: dict[str, Callable[..., tuple[str, tuple[Any, ...]]]] = {
     "exponential_": lambda _, *rate: ("exponential_", rate),
 }
 """Random operations, as the in-place method that draws the same numbers and its arguments."""
-
-LINEAR_IN_GRADIENT = MOVES | {
-    "add",
-    "sub",
-    "neg",
-    "mul",
-    "div",
-    "sum",
-    "mm",
-    "bmm",
-    "mv",
-    "where",
-    "_to_copy",
-}
-"""These, and the `_backward` operations, may follow a sum over the batch: they commute with a sum over steps."""
 
 
 def _apply(op: str, *args: Number) -> Symbol:
@@ -203,6 +188,47 @@ def _layer_norm_backward(
     return to_x, summed(g * normal, others) if wanted[1] else None, summed(g, others) if wanted[2] else None
 
 
+def _group_norm(
+    x: Symbol, gain: Any, shift: Any, rows: int, width: int, area: int, groups: int, eps: float
+) -> tuple[Symbol, ...]:
+    y, *statistics = _layer_norm(x.reshaped(rows, groups, width // groups), [0], None, None, eps)
+    y = y.reshaped(rows, width) * (1 if gain is None else gain) + (0 if shift is None else shift)
+    return y, *(statistic.reshaped(rows, groups) for statistic in statistics)
+
+
+def _group_norm_backward(
+    g: Symbol, x: Symbol, mean: Symbol, scale: Symbol, gain: Any, *sizes: Any
+) -> tuple[Any, ...]:
+    rows, width, _, groups, wanted = sizes
+    inner, x, mean, scale = (
+        t.reshaped(rows, groups, -1) for t in (g if gain is None else g * gain, x, mean, scale)
+    )
+    to_x = _layer_norm_backward(inner, x, [0], mean, scale, None, None, [True, False, False])[0]
+    normal = ((x - mean) * scale).reshaped(rows, width)
+    return (
+        to_x.reshaped(rows, width),
+        summed(g * normal, 0) if wanted[1] else None,
+        summed(g, 0) if wanted[2] else None,
+    )
+
+
+def _positions(x: Symbol, dim: int) -> Symbol:
+    return x.algebra.counting(x.shape[dim]).reshaped(-1, *[1] * (len(x.shape) - 1 - dim % len(x.shape)))
+
+
+def _largest(x: Symbol, dim: int, keepdim: bool = False) -> tuple[Symbol, Symbol]:
+    """The values, and the first position of each."""
+    most, backwards = reduced("amax", x, dim), -_positions(x, dim)
+    first = -reduced("amax", (equal(x, most) + x.apply("ne", x)).where(backwards, -math.inf), dim, keepdim)
+    return reduced("amax", most, dim, keepdim), first
+
+
+def _at(x: Symbol, dim: int, index: Symbol) -> Symbol:
+    if index.shape[dim] != 1 or counted(index, None) * x.shape[dim] != counted(x, None):
+        raise CompileError("has more than one index for each vector")
+    return equal(_positions(x, dim), index)
+
+
 def _affine(bias: Symbol, product: Any, beta: float, alpha: float) -> Symbol:
     if not isinstance(product, Symbol):
         raise CompileError("mixes the rows of the batch")
@@ -246,6 +272,7 @@ RULES: dict[str, Callable[..., Any]] = {op: _primitive(op) for op in PRIMITIVES}
     "clamp_min": _clamp,
     "clamp_max": lambda x, most: _clamp(x, None, most),
     "_to_copy": lambda x, **_: x.apply("cast"),
+    "to": lambda x, *_, **__: x.apply("cast"),
     "copy": lambda _, x, *__: x.apply("cast"),
     "constant_pad_nd": lambda x, pad, value=0: x.padded(pad, value),
     # Logic
@@ -301,6 +328,13 @@ RULES: dict[str, Callable[..., Any]] = {op: _primitive(op) for op in PRIMITIVES}
     "std": lambda *args, **kwargs: sqrt(_variance(*args, **kwargs)),
     "amax": lambda x, dim=None, keepdim=False: reduced("amax", x, dim, keepdim),
     "amin": lambda x, dim=None, keepdim=False: -reduced("amax", -x, dim, keepdim),
+    "max": _largest,
+    "min": lambda x, dim, keepdim=False: (-_largest(-x, dim, keepdim)[0], _largest(-x, dim, keepdim)[1]),
+    "argmax": lambda x, dim, keepdim=False: _largest(x, dim, keepdim)[1],
+    "argmin": lambda x, dim, keepdim=False: _largest(-x, dim, keepdim)[1],
+    "gather": lambda x, dim, index: reduced("sum", _at(x, dim, index).where(x, 0), dim),
+    "scatter": lambda x, dim, index, value: _at(x, dim, index).where(value, x),
+    "scatter_add": lambda x, dim, index, value: _at(x, dim, index).where(x + value, x),
     "linalg_vector_norm": _norm,
     "cumsum": lambda x, dim, dtype=None: cumulative(x, dim),
     "logsumexp": _logsumexp,
@@ -310,6 +344,8 @@ RULES: dict[str, Callable[..., Any]] = {op: _primitive(op) for op in PRIMITIVES}
     "_log_softmax_backward_data": lambda g, y, dim, _: g - exp(y) * reduced("sum", g, dim),
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
+    "native_group_norm": _group_norm,
+    "native_group_norm_backward": _group_norm_backward,
     # Products
     "mm": matmul,
     "bmm": matmul,

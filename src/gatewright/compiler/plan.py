@@ -92,7 +92,7 @@ def _saved(roots: list[Node], forward: set[Node]) -> list[Node]:
 
     def is_forward_value(node: Node) -> bool:
         stored = node in forward or node.op in ("read", "product", "part", *ROW_OPERATIONS)
-        return stored and not node.kinds & UPSTREAM and not (node.op in ("read", "const") and _is_fixed(node))
+        return stored and not node.kinds & UPSTREAM and (bool(node.args) or not _is_fixed(node))
 
     candidates = [node for node in ancestry(roots) if is_forward_value(node)]
     used = {arg for node in ancestry(roots, stop=candidates) for arg in node.args}.union(roots)

@@ -52,7 +52,9 @@ class Program:
         self._tensor_start = len(inputs) + len(state)
         self._shapes = [(tensor.shape, tensor.dtype) for tensor in tensors]
         self._dtype = DTYPES[lowered.graph.dtype]
-        self.differentiable = [view is not None for view in recording.upstream]
+        # A row of no steps hands its state through, whatever the step does with it.
+        self.differentiable = [view is not None for view in recording.upstream[: len(lowered.outputs)]]
+        self.differentiable += [port.dtype.is_floating_point for port in lowered.state]
 
         self.forward = Routine(
             kernels.forward, len(self._taken) + len(lowered.outputs), len(state), kernels.constants
@@ -148,8 +150,8 @@ class Program:
             self.backward, course.backward, tape, given[:count] + to_inputs + given[count:] + to_state, slots
         )
         host.replay(self._epilogue, slots)
-        found = zip(to_inputs + to_state, lowered.input_gradients + lowered.state_gradients, strict=True)
-        gradients = [tensor if vector else None for tensor, vector in found]
+        found = zip(to_inputs, lowered.input_gradients, strict=True)
+        gradients = [tensor if vector else None for tensor, vector in found] + to_state
         handed_out = set()
         for view in lowered.tensor_gradients:
             gradient = view and host.tensor_of(view, slots)

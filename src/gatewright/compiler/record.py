@@ -16,6 +16,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gatewright.compiler.eager import Step
 from gatewright.errors import CompileError
 
+AUTOGRAD = "in the step's gradient"
+"""The `line` of an operation that torch's own derivatives call."""
+
 _NOT_THE_CELL = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 _READS_VALUES = {"tolist", "numpy", "__array__", "item", "__bool__", "__int__", "__float__", "__index__"}
 
@@ -177,7 +180,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        line = _line() if self.calls is self.recording.forward else "in the step's gradient"
+        line = _line()
         arguments, keywords = substitute((args, kwargs), Tensor, self.argument)
         call = Call(func, tuple(arguments), keywords, (), line)
         if call.mutates and any(view.slot in self.recording.captured for view in call.views[:1]):
@@ -190,6 +193,8 @@ class _Recorder(TorchDispatchMode):
             result = func(*args, **kwargs)
         results = result if isinstance(result, tuple | list) else (result,)
         if not all(item is None or isinstance(item, Tensor) for item in results):
+            if not call.views:
+                return result
             raise CompileError(f"`{call.name}` turns a tensor into a Python value {line}")
         count = len(self.recording.memory)
         views = tuple(None if item is None else self.view(item) for item in results)
@@ -213,6 +218,10 @@ class _NoPeeking(TorchFunctionMode):
 
 def _line() -> str:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_CELL):
+    while frame is not None and frame.f_code is not _record_backward.__code__:
+        if frame.f_code is record.__code__:
+            return "in the step's results"
+        if not frame.f_code.co_filename.startswith(_NOT_THE_CELL):
+            return f"at {frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
-    return "" if frame is None else f"at {frame.f_code.co_filename}:{frame.f_lineno}"
+    return AUTOGRAD

@@ -19,6 +19,7 @@ from gatewright.errors import CompileError, EagerWarning
 
 if TYPE_CHECKING:
     from gatewright.compiler.program import Program
+    from gatewright.compiler.session import Session
 
 _MOST_KEPT = 64
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -84,6 +85,23 @@ class Scanner:
         if isinstance(program, CompileError):
             raise CompileError(str(program))
         return program
+
+    def session(
+        self, module: Module, step: Step, inputs: dict[str, Tensor], state: Tensors, int8: bool = False
+    ) -> "Session":
+        """Steps one at a time from `state`. `inputs` are examples, of (1, rows, width)."""
+        from gatewright.compiler.session import CompiledSession, EagerSession
+
+        try:
+            with torch.no_grad():
+                program = self.compile(module, step, inputs, state)
+            if program.lowered.draws:
+                raise CompileError("it draws random numbers")
+        except CompileError as error:
+            if int8:
+                raise CompileError(f"int8 needs a step that compiles, but {error}. Leave int8 off") from None
+            return EagerSession(module, step, inputs, state)
+        return CompiledSession(program, [*inputs.values(), *state, *self._watch(module)[0].tensors], int8)
 
     def explain(
         self, module: Module, step: Step, inputs: Mapping[str, Tensor], state: Tensors, backend: str
@@ -168,13 +186,13 @@ def _with_weights(watch: Watch, weights: Mapping[str, Tensor] | None) -> Sequenc
 
 
 def _is_transformed() -> bool:
-    """Whether torch needs to see each operation: under vmap, forward-mode gradients or a tracer."""
+    """Whether torch needs to see each operation: under vmap, forward-mode gradients or any tracer."""
     return (
         torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._get_tracing_state() is not None
         or torch.compiler.is_exporting()
-        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        or torch._C._len_torch_dispatch_stack() > 0
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gatewright.compiler.graph import CARRIED, ROW_OPERATIONS, Node, OuterSum, ancestry, total_width
 from gatewright.compiler.kernel import (
@@ -36,6 +36,9 @@ class Time(NamedTuple):
     passes: float = 0
 
 
+_START = Time(BEFORE)
+
+
 class _Write(NamedTuple):
     node: Node
     place: Place
@@ -51,9 +54,9 @@ class _Pass:
         self.values: dict[Node, int] = {}
 
     def emit(
-        self, op: str, args: Sequence[int], node: Node, place: Place | None = None, **more: object
+        self, op: str, args: Sequence[int], node: Node, place: Place | None = None, constant: Any = None
     ) -> int:
-        self.code.append(Instruction(op, tuple(args), node.dtype, node.width == 1, place, **more))  # type: ignore[arg-type]
+        self.code.append(Instruction(op, tuple(args), node.dtype, node.width == 1, place, constant))
         return len(self.code) - 1
 
 
@@ -134,7 +137,10 @@ class Scheduler:
         if node.op in ROW_OPERATIONS:
             time = latest if node in self._hoisted else max(latest, self._usual)
             self._homes[node] = self._scratch(node.width, node.dtype)
-            self._writes.append(_Write(node, self._homes[node], time, time))
+            if node.op == "join":
+                self._write_all(node.args, self._homes[node], time, earliest=time)
+            else:
+                self._writes.append(_Write(node, self._homes[node], time, time))
             return time._replace(passes=time.passes + 1)
         return latest
 
@@ -151,10 +157,12 @@ class Scheduler:
             self.number(Array(kind, node.detail.number, node.start + node.width, node.dtype)), node.start
         )
 
-    def _write_all(self, vector: Sequence[Node], place: Place, deadline: Time) -> None:
+    def _write_all(
+        self, vector: Sequence[Node], place: Place, deadline: Time, earliest: Time = _START
+    ) -> None:
+        floor = Time(LOOP) if self.arrays[place.array].kind == CARRY else earliest
         for node in vector:
-            earliest = max(self._ready[node], Time(LOOP)) if self.arrays[place.array].kind == CARRY else None
-            earliest = earliest or self._earliest(node)
+            earliest = max(floor, self._earliest(node) if deadline.phase > BEFORE else self._ready[node])
             if node.op in ROW_OPERATIONS:  # Its own write is the operation; this one is a copy of the result.
                 node = Node("part", (node,), node.width, node.dtype, None, 0, node.number, node.kinds)
             self._writes.append(_Write(node, place, earliest, min(deadline, Time(earliest.phase, inf))))
@@ -245,6 +253,13 @@ class Scheduler:
                 one.values[node] = one.emit(
                     "const", [], node, constant=node.detail if node.detail in _LITERALS else number
                 )
+            elif node.op == "count":
+                one.values[node] = one.emit("count", [], node, constant=node.start)
+            elif node.op == "gather":
+                source = self._stored(node.args[0])
+                one.values[node] = one.emit(
+                    "gather", [], node, source and self._use(source, one.time.phase), node.detail
+                )
             elif place := self._stored(node):
                 one.values[node] = one.emit("load", [], node, self._use(place, one.time.phase))
             elif missing := [arg for arg in node.args if arg not in one.values]:
@@ -264,7 +279,8 @@ class Scheduler:
         if node in self._homes:
             return self._homes[node]
         if node.op == "part":
-            return self._homes[node.args[0]]._replace(start=node.start)
+            whole = self._homes[node.args[0]]
+            return whole._replace(start=whole.start + node.start)
         return self._source(node) if node.op == "read" else None
 
 

@@ -6,20 +6,21 @@ Arithmetic cuts its arguments into runs of neighbouring columns and makes a node
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gatewright.compiler.graph import Graph, Node
+from gatewright.compiler.graph import Graph, Node, total_width
 from gatewright.errors import CompileError
 
 Names = NDArray[np.int64]
 """node << 44 | column << 8 | row. Rows count from 1; 0 stands for every row. All zero is the constant 0."""
 
 _COLUMN_SHIFT, _NODE_SHIFT, ROW_MASK = 8, 44, 255
-MOST_RUNS = 64
+MOST_RUNS, _SHORT_RUN = 64, 12
 
 
 def names_of(node: Node, width: int) -> Names:
@@ -48,24 +49,32 @@ class Algebra:
     def constant(self, value: float) -> "Symbol":
         return Symbol(self, names_of(self.graph.const(value, self.dtype), 1).reshape(()))
 
+    def counting(self, size: int) -> "Symbol":
+        return Symbol(self, names_of(self.graph.counting(size, self.dtype), size))
+
     def pointwise(self, op: str, *values: "Symbol | float") -> "Symbol":
         symbols = (value if isinstance(value, Symbol) else self.constant(value) for value in values)
         arrays = np.broadcast_arrays(*(symbol.names for symbol in symbols))
         rows = reduce(np.maximum, (array & ROW_MASK for array in arrays))
         for array in arrays:
             _check_rows(array, rows)
-        axis = row_axis(rows) if rows.ndim and len(rows) != self.rows else 0
-        turned = [np.moveaxis(array, axis, 0) if axis else array for array in arrays]
-        flat = [array.reshape(-1) for array in turned]
-        result = np.empty(flat[0].size, np.int64)
-        for start, width, nodes in self._runs(flat, MOST_RUNS * self.rows):
-            result[start : start + width] = names_of(self.graph.pointwise(op, nodes, self.dtype), width)
-        result = result.reshape(turned[0].shape)
-        return Symbol(self, (np.moveaxis(result, 0, axis) if axis else result) | rows)
+        stacked = np.stack(arrays) & ~ROW_MASK
+        axis = 0 if rows.shape[:1] == (self.rows,) else row_axis(rows)
+        if axis is None:
+            return Symbol(
+                self, self._on_vectors(op, stacked.reshape(len(arrays), -1)).reshape(rows.shape) | rows
+            )
+        order = _row_order(np.moveaxis(rows, axis, 0), self.rows)
+        stacked = np.moveaxis(stacked, axis + 1, 1)[:, order]
+        by_row = stacked.reshape(len(arrays), self.rows, -1)
+        if (by_row != by_row[:, :1]).any():
+            raise CompileError("treats the rows of the batch differently")
+        result = np.tile(self._on_vectors(op, by_row[:, 0]), self.rows).reshape(stacked.shape[1:])
+        return Symbol(self, np.moveaxis(result[np.argsort(order)], 0, axis) | rows)
 
     def pieces(self, vector: Names) -> list[Node]:
         """The nodes that, side by side, make up one row's vector."""
-        return [self.graph.spread(node, width) for _, width, (node,) in self._runs([vector], MOST_RUNS)]
+        return [self.graph.spread(node, width) for width, (node,) in self._runs(vector[None])]
 
     def each_vector(self, names: Names, width: int, compute: Callable[[Names], Names]) -> "Symbol":
         """Turns each vector along the last axis into one of `width`."""
@@ -84,10 +93,7 @@ class Algebra:
     def one_row(self, names: Names, axis: int, ordered: bool = False) -> Names:
         """The part that belongs to one row of the batch, which runs along `axis`; all rows must be alike."""
         names = np.moveaxis(names, axis, 0)
-        labels = (names & ROW_MASK).reshape(len(names), -1).max(axis=1, initial=0)
-        if len(names) % self.rows:
-            raise CompileError("mixes the rows of the batch")
-        names = names if ordered else names[np.argsort(labels, kind="stable")]
+        names = names if ordered else names[_row_order(names, self.rows)]
         grouped = names.reshape(self.rows, -1, *names.shape[1:])
         _check_rows(grouped, np.arange(1, self.rows + 1).reshape(-1, *[1] * names.ndim))
         grouped = grouped & ~ROW_MASK
@@ -95,28 +101,67 @@ class Algebra:
             raise CompileError("treats the rows of the batch differently")
         return np.moveaxis(grouped[0], 0, axis)
 
-    def _runs(self, vectors: Sequence[Names], most: int) -> Iterator[tuple[int, int, list[Node]]]:
-        """Stretches over which each vector repeats one element or goes on through one node's columns."""
-        places = np.stack(vectors) >> _COLUMN_SHIFT
-        size = places.shape[1]
-        steps = np.diff(places)
-        smooth = ((steps == 0) | (steps == 1)).all(axis=0)
-        changes = np.append(np.flatnonzero((steps[:, 1:] != steps[:, :-1]).any(axis=0)) + 1, size - 1)
-        start = 0
-        for _ in range(most):
-            if start == size:
-                return
-            runs_on = start < size - 1 and smooth[start]
-            width = int(changes[np.searchsorted(changes, start, "right")]) + 1 - start if runs_on else 1
-            nodes = []
-            for index, place in enumerate(places[:, start].tolist()):
-                number, column = divmod(place, 1 << _NODE_SHIFT - _COLUMN_SHIFT)
-                span = width if runs_on and steps[index, start] else 1
-                nodes.append(self.graph.slice(self.graph.nodes[number], column, span))
-            yield start, width, nodes
-            start += width
-        if start < size:
-            raise CompileError(f"takes its elements from more than {MOST_RUNS} separate runs of columns")
+    def _on_vectors(self, op: str, vectors: Names) -> Names:
+        runs = self._runs(vectors)
+        return np.concatenate(
+            [names_of(self.graph.pointwise(op, nodes, self.dtype), width) for width, nodes in runs]
+        )
+
+    def _runs(self, vectors: Names) -> list[tuple[int, list[Node]]]:
+        """The width of each run, and its node in each vector. Scattered columns are first gathered."""
+        size = vectors.shape[1]
+        most = min(MOST_RUNS, max(_SHORT_RUN, size // _SHORT_RUN))
+        runs = list(islice(_stretches(vectors), most + 1))
+        if len(runs) > most:
+            return [(size, [self._gathered(vector) for vector in vectors])]
+        nodes, slice_of = self.graph.nodes, self.graph.slice
+        return [
+            (
+                width,
+                [slice_of(nodes[number], column, width if moves else 1) for number, column, moves in starts],
+            )
+            for width, starts in runs
+        ]
+
+    def _gathered(self, vector: Names) -> Node:
+        if len(list(islice(_stretches(vector[None]), 2))) == 1:
+            return self.pieces(vector)[0]
+        numbers, columns = _unpacked(vector)
+        sources: list[Node] = []
+        for number in np.unique(numbers).tolist():
+            own = numbers == number
+            first, last = int(columns[own].min()), int(columns[own].max())
+            columns[own] += total_width(sources) - first
+            sources.append(self.graph.slice(self.graph.nodes[number], first, last + 1 - first))
+        return self.graph.gather(sources, tuple(columns.tolist()))
+
+
+def _unpacked(names: Names) -> tuple[Names, Names]:
+    return np.divmod(names >> _COLUMN_SHIFT, 1 << _NODE_SHIFT - _COLUMN_SHIFT)
+
+
+def _stretches(vectors: Names) -> Iterator[tuple[int, list[tuple[int, int, int]]]]:
+    """Stretches over which each vector repeats one element or moves on through one node's columns."""
+    size = vectors.shape[1]
+    steps = np.diff(vectors >> _COLUMN_SHIFT, append=-1)
+    smooth = ((steps == 0) | (steps == 1)).all(axis=0)
+    changes = np.flatnonzero((steps[:, 1:] != steps[:, :-1]).any(axis=0)) + 1
+    start = 0
+    while start < size:
+        end = int(changes[np.searchsorted(changes, start, "right")]) + 1 if smooth[start] else start + 1
+        numbers, columns = _unpacked(vectors[:, start])
+        yield (
+            end - start,
+            list(zip(numbers.tolist(), columns.tolist(), steps[:, start].tolist(), strict=True)),
+        )
+        start = end
+
+
+def _row_order(names: Names, rows: int) -> Names:
+    """The order that brings together, along the first axis, what belongs to each row."""
+    if len(names) % rows:
+        raise CompileError("mixes the rows of the batch")
+    return np.argsort((names & ROW_MASK).reshape(len(names), -1).max(axis=1, initial=0), kind="stable")
 
 
 def _check_rows(names: Names, rows: Names) -> None:
@@ -148,6 +193,9 @@ class Symbol:
 
     def moved(self, move: Callable[[Names], Names]) -> "Symbol":
         return Symbol(self.algebra, move(self.names))
+
+    def reshaped(self, *shape: int) -> "Symbol":
+        return Symbol(self.algebra, self.names.reshape(shape))
 
     def joined(self, other: "Symbol", axis: int) -> "Symbol":
         return Symbol(self.algebra, np.concatenate([self.names, other.names], axis))

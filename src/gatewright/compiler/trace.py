@@ -85,6 +85,8 @@ def _compare(first: Recording, second: Recording) -> None:
     def numbers(recording: Recording, call: Call) -> str:
         """A call's Python numbers and captured values; its shapes, which are lists, may differ."""
         plain = [arg for arg in (*call.args, *call.kwargs.values()) if not isinstance(arg, list | View)]
+        if torch.Tag.pointwise not in call.function.tags and "full" not in call.name:
+            plain = [arg for arg in plain if not isinstance(arg, int)]  # Sizes, most likely.
         captured = [recording.memory[view.slot] for view in call.views if view.slot in recording.captured]
         return repr((call.function, plain, [tensor.flatten()[:64].tolist() for tensor in captured]))
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import Module
 
 _PLAIN = (type(None), bool, int, float, str)
-_LIBRARIES = {"torch", "numpy", *sys.stdlib_module_names} - {"__main__", "test"}
+_LIBRARIES = {"gatewright", "torch", "numpy", *sys.stdlib_module_names} - {"__main__", "test"}
 _MODULE_OWN = frozenset(vars(Module())) - {
     "training",
     "_parameters",

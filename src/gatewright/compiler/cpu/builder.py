@@ -85,10 +85,12 @@ class Value:
         mask = f"{vector(len(picks), 'i32')} <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.code.emit(vector(len(picks), self.element), f"shufflevector {self}, {other}, {mask}")
 
+    def inserted(self, scalar: "Value", lane: int) -> "Value":
+        return self.code.emit(self.type, f"insertelement {self}, {scalar}, i32 {lane}")
+
     def splat(self, lanes: int) -> "Value":
         """A scalar, or a vector of one lane, in every lane."""
-        one = vector(1, self.element)
-        single = self if self.lanes else self.code.emit(one, f"insertelement {one} poison, {self}, i32 0")
+        single = self if self.lanes else self.code.value(0, vector(1, self.type)).inserted(self, 0)
         return single.shuffle(single, [0] * lanes) if single.lanes != lanes else single
 
     def fold(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
@@ -102,6 +104,12 @@ class Value:
 
     def load(self, type: str = "i64") -> "Value":
         return self.code.emit(type, f"load {type}, {self}, align 1")
+
+    def gather(self, element: str, indices: "Value") -> "Value":
+        addresses = self.code.emit(indices.retyped("ptr"), f"getelementptr {element}, {self}, {indices}")
+        zero = self.code.value(0, indices.retyped(element))
+        name, everywhere = f"llvm.masked.gather.{zero.suffix}.v{zero.lanes}p0", indices.eq(indices)
+        return self.code.call(zero.type, name, addresses, self.code.value(1, "i32"), everywhere, zero)
 
     def store(self, value: "Value") -> None:
         self.code.line(f"store {value}, {self}, align 1")
@@ -138,8 +146,8 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
 
-    def function(self, name: str, *parameters: str, attributes: str = "") -> "Function":
-        self.functions[name] = Function(self, name, parameters, attributes)
+    def function(self, name: str, parameter_types: str, attributes: str = "") -> "Function":
+        self.functions[name] = Function(self, name, parameter_types.split(), attributes)
         return self.functions[name]
 
     def __str__(self) -> str:
@@ -183,6 +191,12 @@ class Function:
 
     def lane_numbers(self, lanes: int) -> Value:
         return Value(self, vector(lanes, "i32"), f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>")
+
+    def table(self, numbers: Sequence[int]) -> Value:
+        name = f"@table{len(self.module.declarations)}"
+        items = ", ".join(f"i32 {number}" for number in numbers)
+        self.module.declarations[name] = f"{name} = private constant [{len(numbers)} x i32] [{items}]"
+        return Value(self, "ptr", name)
 
     def allocate(self, type: str) -> Value:
         address = Value(self, "ptr", f"%v{next(self._numbers)}")

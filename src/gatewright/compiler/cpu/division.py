@@ -10,10 +10,11 @@ from gatewright.compiler.cpu.memory import Layout
 
 # Work is counted as rows times bytes of weights.
 WORK_PER_THREAD = 1 << 20
-SMALL_WEIGHTS = 1536 << 10
-SMALL_LOOP = 256 << 10
-GROUP_ROWS = 64
 FEW_ROWS = 6
+
+# Bytes of weights that a core keeps in its own cache, and that all cores together keep in the shared one.
+OWN_CACHE, SHARED_CACHE = 768 << 10, 24 << 20
+GROUP_ROWS, CHUNK_ROWS = 64, 256
 
 
 class Division(NamedTuple):
@@ -21,8 +22,19 @@ class Division(NamedTuple):
     sharing: int
     groups: int
     group_rows: int
+    chunk_steps: int
     rows: int
     table: NDArray[np.int64]
+
+
+def _sharing(layout: Layout, batch: int, rows: int, threads: int) -> int:
+    """Threads that work apart never wait or exchange rows, but each reads all weights and sums all gradients."""
+    loop_fits = layout.loop_bytes <= OWN_CACHE
+    if batch >= threads and rows > FEW_ROWS and threads * layout.packed_bytes <= SHARED_CACHE:
+        repaid = layout.packed_bytes <= 2 * OWN_CACHE or rows >= threads * GROUP_ROWS
+        if repaid and (loop_fits or batch >= 8 * threads):
+            return APART
+    return SHARED_ROWS if layout.loop_bytes <= OWN_CACHE // 3 else SHARED_COLUMNS
 
 
 def divide(
@@ -31,12 +43,12 @@ def divide(
     rows = steps * batch if lengths is None else int(lengths.sum())
     # A call on few rows spends its time reading the weights.
     threads = max(1, min(threads, max(rows, FEW_ROWS) * layout.row_work // WORK_PER_THREAD))
-    if layout.packed_bytes <= SMALL_WEIGHTS and batch >= threads and rows > FEW_ROWS:
-        sharing, groups = APART, threads * -(-batch // (threads * GROUP_ROWS))
-    elif layout.loop_bytes <= SMALL_LOOP:
-        sharing, groups = SHARED_ROWS, -(-batch // (threads * GROUP_ROWS))
-    else:
-        sharing, groups = SHARED_COLUMNS, -(-batch // (4 * GROUP_ROWS))
+    sharing = _sharing(layout, batch, rows, threads)
+    large = layout.packed_bytes > 4 * OWN_CACHE
+    chunk_rows = CHUNK_ROWS * 2 if large else CHUNK_ROWS
+    most = max(GROUP_ROWS * (4 if large else 1), chunk_rows // steps)
+    teams = threads if sharing == APART else 1
+    groups = teams * -(-batch // (teams * most))
     if lengths is None:
         lengths, members = np.full(batch, steps), np.array_split(np.arange(batch), groups)
     else:
@@ -47,4 +59,5 @@ def divide(
     active = np.concatenate([len(group) - count for group, count in zip(members, ended, strict=True)])
     starts = np.cumsum([0, *map(len, members)])
     table = np.concatenate([order, lengths[order], starts, active.cumsum() - active], dtype=np.int64)
-    return Division(threads, sharing, groups, len(members[0]), rows, table)
+    chunk_steps = min(steps, max(1, chunk_rows // len(members[0])))
+    return Division(threads, sharing, groups, len(members[0]), chunk_steps, rows, table)

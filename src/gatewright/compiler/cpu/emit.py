@@ -35,8 +35,8 @@ from gatewright.compiler.kernel import (
 APART, SHARED_ROWS, SHARED_COLUMNS = range(3)
 """Threads take whole groups apart, or work on one together and split its loop by rows or by columns."""
 
-PACK, UNPACKED, PACKED = range(3)
-"""Weights are packed by this call, used where they lie, or were packed by an earlier call."""
+PACK, UNPACKED, KEPT = range(3)
+"""Weights are packed by this call, used where they lie, or packed once and kept for later calls."""
 
 
 class Header(NamedTuple):
@@ -47,6 +47,8 @@ class Header(NamedTuple):
     threads: int
     sharing: int
     weights: int
+    flat_loop: int
+    flat_chunks: int
     reverse: int
     batch: int
     steps: int
@@ -121,11 +123,7 @@ class _Emitter:
 
     def run(self) -> None:
         code, given = self.code, self.given
-        with code.when(given.weights.eq(PACK)):
-            self._pack(self.code.value(1, "i1"))
-        with code.when(given.weights.eq(UNPACKED)):
-            self._pack(self.code.value(0, "i1"))
-        self.team.wait(given.weights.ne(PACKED))
+        self._pack()
         starts = given.table + 16 * given.batch
         with code.loop(self.index, given.groups, self.teams) as group:
             first = (starts + 8 * group).load()
@@ -249,13 +247,31 @@ class _Emitter:
             return "multiply"
         return "dot" if stage.matrix.row_stride == 1 and stage.depth >= self.lanes else None
 
-    def _pack(self, everything: Value) -> None:
-        for stage in self.layout.products:
-            matrix, packed, *strides = self._matrix(stage)
-            users = self.loop_crew if stage in self.kernel.loop else self.crew
-            with self.code.when(everything | (self._in_place(stage) is None)):
-                arguments = (stage.width, stage.depth, matrix, *strides, packed, users.size)
-                self.code.call("void", "pack", *arguments, self.team.rank, self.team.size)
+    def _flat(self, stage: Product) -> Value:
+        return (self.given.flat_loop if stage in self.kernel.loop else self.given.flat_chunks).ne(0)
+
+    def _pack(self) -> None:
+        code, given = self.code, self.given
+        # Packed weights start with a word that says which division of the work they suit.
+        suits = ((self.team.size * 4 + given.sharing) * 2 + given.flat_loop) * 2 + given.flat_chunks
+        with code.when(given.weights.ne(KEPT) | self.packed.load().ne(suits)):
+            for stage in self.layout.products:
+                matrix, packed, *strides = self._matrix(stage)
+                users = self.loop_crew if stage in self.kernel.loop else self.crew
+                with code.when(given.weights.ne(UNPACKED) | (self._in_place(stage) is None)):
+                    arguments = (
+                        stage.width,
+                        stage.depth,
+                        matrix,
+                        *strides,
+                        packed,
+                        self._flat(stage),
+                        users.size,
+                    )
+                    code.call("void", "pack", *arguments, self.team.rank, self.team.size)
+            self.team.wait(code.value(1, "i1"))
+            with code.when(self.team.rank.eq(0)):
+                self.packed.store(suits)
 
     def _product(self, stage: Product, step: Value, row: Value, height: Value, crew: _Crew) -> None:
         code = self.code
@@ -273,19 +289,9 @@ class _Emitter:
             code.call("void", "dot", *shape, *left, matrix, column_stride, *result, *crew)
         with code.when(dotted ^ 1):
             right = (unpacked.select(matrix, packed), unpacked.select(row_stride, 0))
-            turn = (step & 1).ne(0)
-            code.call(
-                "void",
-                "multiply",
-                *shape,
-                *left,
-                self.size,
-                *right,
-                *result,
-                code.value(0, "i1"),
-                turn,
-                *crew,
-            )
+            # Kept weights are used one step a call, and the caller counts the calls in `reverse`.
+            flags = (code.value(0, "i1"), self._flat(stage), ((step ^ self.given.reverse) & 1).ne(0))
+            code.call("void", "multiply", *shape, *left, self.size, *right, *result, *flags, *crew)
 
     def _total(self, slot: int, team: Value) -> Value:
         """The first team adds straight into the result; the others have copies."""
@@ -298,7 +304,11 @@ class _Emitter:
         left = (self._own_address(stage.left, step, zero, False), self.size, strides[stage.left.array])
         right = (self._own_address(stage.right, step, zero, False), strides[stage.right.array])
         total = self._total(stage.target.slot, self.index) + stage.target.offset * self.size
-        flags = (self.started.get(), self.code.value(0, "i1"))
+        flags = (
+            self.started.get(),
+            self.code.value(stage.height <= self.team.target.flat.rows, "i1"),
+            zero.ne(0),
+        )
         result = (total, stage.target.row_stride * self.size)
         self.code.call(
             "void", "multiply", stage.height, stage.width, rows, *left, *right, *result, *flags, *self.crew

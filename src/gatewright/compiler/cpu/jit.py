@@ -15,7 +15,7 @@ from gatewright.compiler.cpu.target import Target
 from gatewright.compiler.cpu.threads import openmp
 
 _lock = threading.RLock()
-_engines: dict[str, Any] = {}
+_engines: dict[tuple[object, ...], Any] = {}
 
 
 def load(
@@ -24,15 +24,16 @@ def load(
     """Finds the addresses of a module's functions. `identity` must determine what `write` writes."""
     identity = repr((identity, target, llvmlite.__version__, sys.platform, bool(openmp())))
     with _lock:
-        if identity not in _engines:
+        key = (identity, *imports.values())
+        if key not in _engines:
             code = cached(identity, lambda: compile_object(write(), _machine(target)))
             for name, address in {**openmp(), **imports}.items():
                 llvm.add_symbol(name, address)
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            _engines[identity] = engine
-        return _engines[identity].get_function_address
+            _engines[key] = engine
+        return _engines[key].get_function_address
 
 
 def compile_object(source: Module, machine: Any) -> bytes:

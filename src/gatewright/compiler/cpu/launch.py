@@ -3,85 +3,127 @@
 import ctypes
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import cycle
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
 
 from gatewright.compiler.cpu import jit, threads
-from gatewright.compiler.cpu.division import FEW_ROWS, Division
-from gatewright.compiler.cpu.emit import APART, PACK, UNPACKED, Header, emit
-from gatewright.compiler.cpu.matmul import Products
+from gatewright.compiler.cpu.division import FEW_ROWS, Division, divide
+from gatewright.compiler.cpu.emit import APART, KEPT, PACK, SHARED_ROWS, UNPACKED, Header, emit
+from gatewright.compiler.cpu.matmul import ROUTINES, products
 from gatewright.compiler.cpu.memory import Layout, Pool
 from gatewright.compiler.cpu.target import target
 from gatewright.compiler.kernel import CHUNK, STEP, TAPE, Kernel
 
-CHUNK_ROWS = 256
-
 pool = Pool()
+Arrays = Sequence[NDArray[Any]]
 
 
 class Launch(NamedTuple):
     """All about a call that follows from its shape."""
 
     division: Division
-    header: Header
-    packed_header: bytes
+    threads: int
+    header: bytes
     workspace_bytes: int
     tape_bytes: int
 
 
 class Routine:
-    def __init__(self, kernel: Kernel, sequences: int, states: int, constants: Sequence[float]) -> None:
-        host = target()
-        products = jit.load(kernel.dtype, host, lambda: Products(host, kernel.dtype).module, {})
-        imports = {name: products(name) for name in ("multiply", "dot", "pack")}
+    """A kernel in machine code."""
+
+    def __init__(
+        self, kernel: Kernel, sequences: int, states: int, constants: Sequence[float], int8: bool = False
+    ) -> None:
+        self._definition = kernel, sequences, states, constants
+        self._target = host = target()
+        library = jit.load(f"{kernel.dtype} {int8}", host, lambda: products(host, kernel.dtype, int8), {})
+        imports = {name: library(name) for name in ROUTINES}
         identity = repr((kernel, sequences, states))
         find = jit.load(identity, host, lambda: emit(kernel, sequences, states, host), imports)
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(find("entry"))
         self.layout = Layout(kernel)
         self.slots = kernel.weight_slots + [slot for slot, _ in kernel.totals]
         self._constants = np.array(constants, np.float64)
-        self._format = struct.Struct(
-            f"q{8 * len(Header._fields) - 8}s{3 + 3 * sequences + 4 * states + len(self.slots)}q"
-        )
+        addresses = 3 + 3 * sequences + 4 * states + len(self.slots)
+        self.arguments = struct.Struct(f"q{8 * len(Header._fields) - 8}s{addresses}q").pack
 
-    def prepare(self, division: Division, steps: int, batch: int, reverse: bool) -> Launch:
-        row_bytes = self.layout.row_bytes
-        chunk_steps = min(steps, max(1, CHUNK_ROWS // division.group_rows))
+    def in_int8(self) -> "Routine":
+        return Routine(*self._definition, int8=True)
+
+    def prepare(
+        self, division: Division, steps: int, batch: int, reverse: bool, kept: bool = False
+    ) -> Launch:
+        row_bytes, flat_rows = self.layout.row_bytes, self._target.flat.rows
         # Odd counts keep the arrays from lying a power of two apart.
-        step_rows, chunk_rows, tape_rows = (
-            division.group_rows | 1,
-            chunk_steps * division.group_rows | 1,
-            division.rows | 1,
-        )
+        step_rows, tape_rows = division.group_rows | 1, division.rows | 1
+        chunk_rows = division.chunk_steps * division.group_rows
         teams = division.threads if division.sharing == APART else 1
-        team_bytes = (
-            step_rows * row_bytes[STEP]
-            + chunk_rows * row_bytes[CHUNK]
-            + self.layout.total_bytes * (teams > 1)
-        )
+        team_bytes = step_rows * row_bytes[STEP] + (chunk_rows | 1) * row_bytes[CHUNK]
+        team_bytes += self.layout.total_bytes * (teams > 1)
         header = Header(
             threads=division.threads,
             sharing=division.sharing,
-            weights=PACK if division.rows > FEW_ROWS else UNPACKED,
+            weights=KEPT if kept else PACK if division.rows > FEW_ROWS else UNPACKED,
+            flat_loop=division.group_rows
+            <= flat_rows * (division.threads if division.sharing == SHARED_ROWS else 1),
+            flat_chunks=chunk_rows <= flat_rows,
             reverse=reverse,
             batch=batch,
             steps=steps,
             groups=division.groups,
-            chunk_steps=chunk_steps,
+            chunk_steps=division.chunk_steps,
             step_rows=step_rows,
-            chunk_rows=chunk_rows,
+            chunk_rows=chunk_rows | 1,
             tape_rows=tape_rows,
             team_bytes=team_bytes,
             table=division.table.ctypes.data,
             constants=self._constants.ctypes.data,
         )
         packed = struct.pack(f"{len(header) - 1}q", *header[1:])
-        return Launch(division, header, packed, teams * team_bytes, tape_rows * row_bytes[TAPE])
+        return Launch(division, division.threads, packed, teams * team_bytes, tape_rows * row_bytes[TAPE])
 
     def run(self, launch: Launch, tape: int, addresses: list[int]) -> None:
-        block = pool.take(self.layout.packed_bytes + launch.workspace_bytes)
-        count = min(launch.header.threads, threads.available())
-        workspace = block.address + self.layout.packed_bytes
-        self.entry(self._format.pack(count, launch.packed_header, workspace, block.address, tape, *addresses))
+        packed_bytes = self.layout.packed_bytes
+        block = pool.take(packed_bytes + launch.workspace_bytes)
+        count = launch.threads if launch.threads == 1 else min(launch.threads, threads.available())
+        self.entry(
+            self.arguments(
+                count, launch.header, block.address + packed_bytes, block.address, tape, *addresses
+            )
+        )
         pool.give(block)
+
+
+class Repeater:
+    """Calls a routine one step at a time, on fixed arrays and on weights that it packs once."""
+
+    def __init__(self, routine: Routine, weights: Sequence[Tensor]) -> None:
+        self._routine, self._weights = routine, weights
+        self._packed = pool.lend(routine.layout.packed_bytes)
+        self._packed[:8] = 0
+
+    def bind(self, sequences: Arrays, state: Arrays) -> None:
+        """Takes contiguous arrays of (rows, width). Each step updates the state in place."""
+        routine, rows = self._routine, len(sequences[0])
+        self._threads = threads.available()
+        division = divide(routine.layout, 1, rows, None, self._threads)
+        # One step has no direction, so `reverse` is free to alternate the order in which weights are read.
+        launches = [routine.prepare(division, 1, rows, reverse, kept=True) for reverse in (False, True)]
+        workspace = pool.lend(launches[0].workspace_bytes)
+        addresses = [workspace.ctypes.data, self._packed.ctypes.data, 0]
+        addresses += [number for array in sequences for number in (array.ctypes.data, 0, array.shape[1])]
+        addresses += [number for array in state for number in (array.ctypes.data, array.shape[1])] * 2
+        addresses += [weight.data_ptr() for weight in self._weights]
+        self._calls = cycle(
+            [routine.arguments(launch.threads, launch.header, *addresses) for launch in launches]
+        )
+        self._arrays, self._held = (sequences, state), (division, workspace)
+
+    def step(self) -> None:
+        if threads.available() != self._threads:
+            self.bind(*self._arrays)
+        self._routine.entry(next(self._calls))

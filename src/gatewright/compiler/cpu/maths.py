@@ -126,7 +126,7 @@ def _erf(x: Value) -> Value:
     result = x
     for lane in range(x.lanes):
         value = x.code.call("double", "erf", x.code.emit("double", f"extractelement {x}, i32 {lane}"))
-        result = x.code.emit(x.type, f"insertelement {result}, {value}, i32 {lane}")
+        result = result.inserted(value, lane)
     return result
 
 

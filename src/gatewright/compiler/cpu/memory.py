@@ -40,9 +40,10 @@ class Layout:
         size = SIZES[kernel.dtype]
         self.total_starts, self.total_bytes = _one_after_another([count * size for _, count in kernel.totals])
         self.products = [stage for stage in kernel.stages if isinstance(stage, Product)]
-        packed = [whole_lines(product.width * size) * product.depth for product in self.products]
-        self.packed_starts, self.packed_bytes = _one_after_another(packed)
-        self.loop_bytes = sum(size for size, p in zip(packed, self.products, strict=True) if p in kernel.loop)
+        # One row more leaves room for the scales of eight-bit weights.
+        packed = {stage: whole_lines(stage.width * size) * (stage.depth + 1) for stage in self.products}
+        (_, *self.packed_starts), self.packed_bytes = _one_after_another([LINE, *packed.values()])
+        self.loop_bytes = sum(packed[stage] for stage in self.products if stage in kernel.loop)
         self.row_work = self.packed_bytes + sum(self.row_bytes.values()) * 16
         self.row_work += sum(s.height * s.width * size for s in kernel.after if isinstance(s, Accumulate))
 

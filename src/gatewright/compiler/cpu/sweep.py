@@ -18,7 +18,9 @@ def emit_sweep(code: Function, sweep: Sweep, locate: Locate, constants: Value, n
     """No pass reads what it writes, so the last vector can overlap its neighbour and needs no mask."""
     lanes = _lanes(sweep, native_lanes)
     addresses = {
-        index: locate(step.place, step.op != "load") for index, step in enumerate(sweep.code) if step.place
+        index: locate(step.place, step.op not in ("load", "gather"))
+        for index, step in enumerate(sweep.code)
+        if step.place
     }
     values: dict[int, Value] = {}
 
@@ -29,6 +31,12 @@ def emit_sweep(code: Function, sweep: Sweep, locate: Locate, constants: Value, n
             values[index] = _constant(step, constants)
         elif step.op == "load":
             values[index] = (addresses[index] + column * SIZES[step.dtype]).load(type)
+        elif step.op == "count":
+            first = code.value(column + step.constant).convert("trunc", "i32").splat(lanes)
+            values[index] = (first + code.lane_numbers(lanes)).convert("sitofp", SCALARS[step.dtype])
+        elif step.op == "gather":
+            columns = (code.table(step.constant) + column * 4).load(vector(lanes, "i32"))
+            values[index] = addresses[index].gather(SCALARS[step.dtype], columns)
         elif step.op == "store":
             (addresses[index] + column * SIZES[step.dtype]).store(args[0])
         elif step.op in _FOLDS:
@@ -73,5 +81,5 @@ def _lanes(sweep: Sweep, native: int) -> int:
 def _constant(step: Instruction, constants: Value) -> Value:
     if isinstance(step.constant, str):
         return constants.code.value(float.fromhex(step.constant), vector(1, SCALARS[step.dtype]))
-    value = (constants + 8 * (step.constant or 0)).load(vector(1, "double"))
+    value = (constants + 8 * step.constant).load(vector(1, "double"))
     return value if step.dtype == "f64" else OPERATIONS["cast"](value)

@@ -10,14 +10,22 @@ from gatewright.compiler.cpu.builder import SIZES
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
+class Tile(NamedTuple):
+    """A block of a product's results. With a row of the matrix and a broadcast, it fills the registers."""
+
+    rows: int
+    vectors: int
+
+
 class Target(NamedTuple):
     processor: str
     features: str
     is_x86: bool
     vector_bytes: int
-    tile_rows: int
-    tile_vectors: int
-    """A product's tile of results, a row of the matrix and one broadcast fill the vector registers."""
+    tall: Tile
+    """Uses each weight that it loads most often."""
+    flat: Tile
+    """For few rows: enough columns to keep the multipliers busy."""
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // SIZES[dtype]
@@ -37,9 +45,9 @@ def _host(without: str) -> Target:
     for name in features:
         features[name] &= not name.startswith(dropped)
     if features.get("avx512f"):
-        shape = (64, 6, 4)
+        shape = (64, Tile(12, 2), Tile(6, 4))
     elif features.get("avx"):
-        shape = (32, 6, 2)
+        shape = (32, Tile(6, 2), Tile(2, 4))
     else:
-        shape = (16, 4, 2) if _X86 else (16, 5, 4)
+        shape = (16, Tile(4, 2), Tile(2, 4)) if _X86 else (16, Tile(8, 3), Tile(5, 4))
     return Target(llvm.get_host_cpu_name(), features.flatten(), _X86, *shape)

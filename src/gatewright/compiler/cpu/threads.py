@@ -85,7 +85,7 @@ def parallel(module: Module, target: Target) -> Iterator[Team]:
 
 def _barrier(module: Module, target: Target) -> None:
     """OpenMP's own barrier makes a system call, which is too slow for one in every step."""
-    code = module.function("barrier", "ptr", "i64", attributes="noinline")
+    code = module.function("barrier", "ptr i64", attributes="noinline")
     shared, size = code.parameters
 
     def current() -> Value:

@@ -1,0 +1,83 @@
+"""Runs a step again and again with the same weights, as decoding does: arrays in, arrays out."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import Module
+
+from gatewright.compiler.cpu.launch import Repeater
+from gatewright.compiler.eager import Step, Tensors
+from gatewright.compiler.program import Program
+
+Arrays = list[NDArray[Any]]
+_ARRAY_DTYPES = {"f32": np.float32, "f64": np.float64}
+
+
+class Session(Protocol):
+    inputs: Arrays
+    """Fill these, each (rows, width), before `advance`."""
+
+    def advance(self) -> Arrays:
+        """Takes one step. The outputs may be overwritten, and the next step overwrites them."""
+
+    def select(self, rows: NDArray[np.int64]) -> None:
+        """Makes row i of the state what row `rows[i]` was. `inputs` are new arrays after it."""
+
+
+class CompiledSession:
+    """Matrices are packed at the first step and not read again; with `int8`, rounded to eight bits."""
+
+    def __init__(self, program: Program, arguments: Sequence[Tensor], int8: bool) -> None:
+        self._lowered = lowered = program.lowered
+        routine, slots = program.forward.in_int8() if int8 else program.forward, program.slots(arguments)
+        self._repeater = Repeater(routine, [slots[slot].detach() for slot in routine.slots])
+        state = zip(arguments[len(lowered.inputs) :], lowered.state, strict=False)
+        self._bind(
+            [t.detach().numpy().astype(_ARRAY_DTYPES[port.kernel_dtype]) for t, port in state],
+            arguments[0].shape[1],
+        )
+
+    def advance(self) -> Arrays:
+        if self._rows:
+            self._repeater.step()
+        return self._outputs
+
+    def select(self, rows: NDArray[np.int64]) -> None:
+        if len(rows) == self._rows:
+            for array in self._state:
+                array[...] = array[rows]
+        else:
+            self._bind([array[rows] for array in self._state], len(rows))
+
+    def _bind(self, state: Arrays, rows: int) -> None:
+        self._rows, self._state = rows, list(map(np.ascontiguousarray, state))
+        self.inputs, self._outputs = (
+            [np.zeros((rows, port.width), _ARRAY_DTYPES[port.kernel_dtype]) for port in ports]
+            for ports in (self._lowered.inputs, self._lowered.outputs)
+        )
+        if rows:
+            self._repeater.bind(self.inputs + self._outputs, self._state)
+
+
+class EagerSession:
+    def __init__(self, module: Module, step: Step, inputs: dict[str, Tensor], state: Tensors) -> None:
+        self._module, self._step, self._names, self._state = module, step, list(inputs), state
+        self._device = next(iter(inputs.values())).device
+        self.inputs: Arrays = [tensor[0].detach().cpu().numpy().copy() for tensor in inputs.values()]
+
+    @torch.no_grad()
+    def advance(self) -> Arrays:
+        inputs = {
+            name: torch.tensor(array, device=self._device)
+            for name, array in zip(self._names, self.inputs, strict=True)
+        }
+        outputs, self._state = self._step(self._module, inputs, self._state)
+        return [tensor.cpu().numpy().copy() for tensor in outputs]
+
+    def select(self, rows: NDArray[np.int64]) -> None:
+        self._state = tuple(tensor[torch.tensor(rows)] for tensor in self._state)
+        self.inputs = [array[rows] for array in self.inputs]
