@@ -14,7 +14,7 @@ from gatewright.training.presets import PRESETS
 from gatewright.training.settings import Settings
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's folder.")]
-Texts = Annotated[list[str], typer.Argument(metavar="TEXT...", help="Files, folders, or a data set's name.")]
+Texts = Annotated[list[str], typer.Argument(metavar="TEXT", help="Files, folders, or a data set's name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run the cell's code that a model or a settings file brings.")
@@ -63,5 +63,4 @@ def source(names: list[str]) -> list[str | Path]:
 
     if "" in names:
         raise InputError("A file's name is empty. Give a file, a folder or a data set.")
-    parts: list[str | Path] = [name if names_dataset(name) else Path(name) for name in names]
-    return parts
+    return [name if names_dataset(name) else Path(name) for name in names]

@@ -67,7 +67,8 @@ class Display:
             f"{' tied' if s.tied else ''}, dropout {s.dropout:g}, {event.parameters:,} parameters."
         )
         self._print(
-            f"Plan: {event.steps:,} steps of {shape} ({event.steps / event.steps_per_epoch:.1f} epochs), "
+            f"Plan: {'about ' * event.timed}{event.steps:,} steps of {shape} "
+            f"({event.steps / event.steps_per_epoch:.1f} epochs), "
             f"{s.optimizer} at {s.lr:g}." + (f" Resuming after step {event.step:,}." if event.step else "")
         )
         self._began = self._shown = time.monotonic()

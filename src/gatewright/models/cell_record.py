@@ -33,9 +33,9 @@ class CellRecord(Validated):
         for name, value in options.items():
             if not _is_plain(value):
                 raise InputError(f"The cell option {name} cannot be saved. Give a number, text or a tuple.")
-        name = next((name for name, known in BUILT_IN.items() if known is spec.cell), None)
+        label = next((name for name, known in BUILT_IN.items() if known is spec.cell), None)
         return cls(
-            name=name or spec.cell.__name__, built_in=bool(name), options=json.loads(json.dumps(options))
+            name=label or spec.cell.__name__, built_in=bool(label), options=json.loads(json.dumps(options))
         )
 
     @property

@@ -13,7 +13,7 @@ from gatewright.models.network import LanguageNetwork
 from gatewright.text import TokenIds
 
 _CHUNK_TOKENS = 8192
-_CHUNK_LOGITS = 2**24
+_CHUNK_LOGITS = 2**22  # larger blocks come fresh from the system each time, which is slow
 
 
 @dataclass(frozen=True)

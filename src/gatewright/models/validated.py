@@ -36,7 +36,7 @@ def setting(
 def kinds_of(entry: Field) -> tuple[type, ...]:
     """The types that a field admits."""
     members = get_args(entry.type) if isinstance(entry.type, UnionType) else (entry.type,)
-    return tuple(get_origin(member) or member for member in members)  # type: ignore[misc]
+    return tuple(get_origin(member) or member for member in members)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ import torch
 
 from gatewright.errors import InputError
 from gatewright.layers import linear
+from gatewright.text import TextStatistics
 from gatewright.training.batches import steps_per_epoch
 from gatewright.training.settings import LanguageSettings
 
@@ -91,11 +92,11 @@ def allowance(given: Mapping[str, Any], work: Workload, operations: float | None
     return Allowance(width, tokens, max(1, round(min(batch_tokens, work.tokens / 8))), settings)
 
 
-def choose_tokens(given: Mapping[str, Any], size: int) -> dict[str, Any]:
-    """The kind of token for a text of `size` bytes. Subwords need much text, and words to split."""
+def choose_tokens(given: Mapping[str, Any], text: TextStatistics) -> dict[str, Any]:
+    """The kind of token. Subwords need much text, and an alphabet that leaves room for them."""
     tokens = given.get("tokens") or ("word" if "vectors" in given else None)
-    tokens = tokens or ("char" if given.get("lines") or size < 500_000 else "bpe")
-    cap = 2 ** round(math.log2(_within(size / 500, 512, 8192))) if tokens == "bpe" else None
+    tokens = tokens or ("char" if given.get("lines") or text.size < 500_000 or text.alphabet > 500 else "bpe")
+    cap = 2 ** round(math.log2(_within(text.size / 500, 512, 8192))) if tokens == "bpe" else None
     return {"tokens": tokens, "vocabulary": cap}
 
 

@@ -26,6 +26,8 @@ class Started:
     step: int
     steps: int
     steps_per_epoch: int
+    timed: bool
+    """Whether a deadline will revise `steps`."""
 
 
 @dataclass(frozen=True)

@@ -91,11 +91,11 @@ def _train(
     elif base is not None:
         tokenizer = base.tokenizer
     else:
-        given = budget.choose_tokens(given, train_text.size) | given
+        given = budget.choose_tokens(given, train_text.statistics()) | given
         tokenizer = learn_tokens(train_text, given)
     corpus = Corpus(texts.encode_text(train_text, tokenizer), texts.encode_text(valid_text, tokenizer))
     _describe(run, corpus, tokenizer)
-    vectors, extras = None, {}
+    vectors = extras = None
     if "vectors" in given and run.checkpoint is None:
         vectors, extras = _vectors(run, given, corpus, tokenizer)
         given["embedding"] = vectors[0].shape[1]
@@ -145,7 +145,9 @@ def new_task(
 ) -> LanguageTask:
     """An untrained model with its data, ready for a `Trainer`."""
     values = {field.name: getattr(settings, field.name) for field in fields(Architecture)}
-    architecture = Architecture(**values | {"vocabulary": len(tokenizer), "lines": corpus.train.items})
+    architecture = Architecture.from_mapping(
+        values | {"vocabulary": len(tokenizer), "lines": corpus.train.items}
+    )
     network = new_network(architecture, cell, settings, corpus.train.counts, vectors)
     if settings.freeze_vectors and network.embedding is not None:
         network.embedding.requires_grad_(False)

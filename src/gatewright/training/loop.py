@@ -87,7 +87,8 @@ class Trainer:
                         callback(event)
 
             size = sum(weight.numel() for weight in self.task.network.parameters())
-            tell(Started(self.settings, size, self.progress.step, self.plan.steps, self.task.steps_per_epoch))
+            steps = self.progress.step, self.plan.steps, self.task.steps_per_epoch
+            tell(Started(self.settings, size, *steps, timed=self.pacer is not None))
             ending = self._steps(tell, save, stop)
             if ending == "interrupted":
                 save()

@@ -46,7 +46,8 @@ class Optimizer:
         for name, (rows, values) in gradients.items():
             weight = self.parameters[name]
             # Biases and gains do not decay.
-            update(name, rows, values, rate, shrink, self.settings.weight_decay if weight.dim() > 1 else 0.0)
+            decay = self.settings.weight_decay if weight.dim() > 1 else None
+            update(name, rows, values, rate, shrink, decay or 0.0)
             torch.autograd.graph.increment_version(weight)
         return norm
 
@@ -85,7 +86,7 @@ class Optimizer:
         weight, mean, square = tensors
         kernel = torch._fused_adamw_ if self.settings.optimizer == "adamw" else torch._fused_adam_
         kernel(
-            *([weight], [gradient], [mean], [square], [], [self.state["updates"]]),  # type: ignore[arg-type]
+            *([weight], [gradient], [mean], [square], [], [self.state["updates"]]),
             lr=rate,
             beta1=_BETA1,
             beta2=self.settings.beta2,

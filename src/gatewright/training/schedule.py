@@ -35,6 +35,7 @@ class Plan:
 
 def learning_rate(settings: Settings, plan: Plan, step: int, steps_per_epoch: int) -> float:
     """The rate for the update that follows `step` finished steps."""
+    assert settings.lr is not None
     factor = min(1.0, float(plan.progress(step + 1)) / settings.warmup) if settings.warmup else 1.0
     if settings.schedule == "linear":
         factor *= min(1.0, float(1 - plan.progress(step)) / settings.cooldown)
