@@ -59,9 +59,8 @@ def main():
     mine, peer = (statistics.median(times) for times in seconds.values())
     difference = (scores[ours] - scores[theirs]).abs().max()
     print(f"{arguments.model}, {len(lines) // 2} pairs, {torch.get_num_threads()} threads")
-    print(
-        f"Gatewright {mine:.2f} s, bert-score {peer:.2f} s: {peer / mine:.2f}x. F1 differs by {difference:.1e}"
-    )
+    print(f"Gatewright {mine:.2f} s, bert-score {peer:.2f} s: {peer / mine:.2f}x")
+    print(f"Largest difference in F1: {difference:.1e}")
 
 
 if __name__ == "__main__":

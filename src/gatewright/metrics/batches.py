@@ -9,7 +9,7 @@ from torch import Tensor
 Ids = tuple[int, ...]
 
 # Enough rows for a product to run at full speed, and few enough to stay in cache and differ little in length.
-_BATCH_TOKENS = {"cpu": 1024}
+_BATCH_TOKENS = {"cpu": 512}
 _ACCELERATOR_BATCH_TOKENS = 16384
 
 

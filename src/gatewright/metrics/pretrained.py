@@ -1,6 +1,7 @@
 """Loading a scoring model from the Hugging Face hub or a folder. No code of the model's own ever runs."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,6 +60,8 @@ class Checkpoint:
 
     def model(self, kind: Any, config: Any, unused: tuple[str, ...] = (), **options: Any) -> Any:
         """The model in float32. transformers would fill in a missing weight at random; this refuses."""
+        # For .bin weights, transformers would ask the hub's bot to convert them and download them again.
+        os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
         model, report = kind.from_pretrained(
             self.location,
             config=config,
