@@ -29,6 +29,7 @@ def generate(
         bool, Option("--allow-unknown", help="Let the unknown token be written.")
     ] = False,
     seed: Annotated[int | None, Option(metavar="N", help="The same seed writes the same text.")] = None,
+    int8: Annotated[bool, Option("--int8", help="Round the weights to eight bits, for speed.")] = False,
     trust_code: options.TrustCode = False,
     json: options.Json = False,
 ) -> None:
@@ -51,6 +52,7 @@ def generate(
         "length_penalty": length_penalty,
         "allow_unknown": allow_unknown,
         "seed": seed,
+        "int8": int8,
     }
     if unknown := int((loaded.tokenizer.encode(prompt) == UNKNOWN).sum()):
         say(f"The model does not know {unknown:,} of the prompt's tokens.")

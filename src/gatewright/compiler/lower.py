@@ -16,6 +16,7 @@ from gatewright.compiler.symbols import Algebra, Names, Symbol, names_of
 from gatewright.errors import CompileError
 
 DTYPES = {"f32": torch.float32, "f64": torch.float64}
+ARRAY_DTYPES = {"f32": np.float32, "f64": np.float64}
 _LOGIC = {f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")}
 _LINEAR = {"clone", "neg", "mul", "where", "masked_fill", "_to_copy"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf"}

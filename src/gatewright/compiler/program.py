@@ -2,21 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gatewright.compiler import eager, host
 from gatewright.compiler.cpu import threads
+from gatewright.compiler.cpu.builder import SIZES
 from gatewright.compiler.cpu.division import divide
 from gatewright.compiler.cpu.launch import Launch, Routine, pool
+from gatewright.compiler.cpu.memory import LINE
 from gatewright.compiler.eager import Step, Tensors, Visits
-from gatewright.compiler.lower import DTYPES, Port, lower
+from gatewright.compiler.lower import ARRAY_DTYPES, DTYPES, Port, lower
 from gatewright.compiler.plan import plan
 from gatewright.compiler.trace import trace
 from gatewright.compiler.watch import Watch, rebind
 from gatewright.errors import InputError
+
+_LEAST_POOLED_BYTES = 256 << 10
+_EMPTY = {name: torch.from_numpy(np.empty(0, dtype)) for name, dtype in ARRAY_DTYPES.items()}
 
 
 class Course(NamedTuple):
@@ -51,7 +58,6 @@ class Program:
         self._taken = lowered.inputs + [draw.port for draw in lowered.draws]
         self._tensor_start = len(inputs) + len(state)
         self._shapes = [(tensor.shape, tensor.dtype) for tensor in tensors]
-        self._dtype = DTYPES[lowered.graph.dtype]
         # A row of no steps hands its state through, whatever the step does with it.
         self.differentiable = [view is not None for view in recording.upstream[: len(lowered.outputs)]]
         self.differentiable += [port.dtype.is_floating_point for port in lowered.state]
@@ -112,7 +118,7 @@ class Program:
         taken = list(map(_for_kernel, sequences, self._taken))
         first = list(map(_for_kernel, arguments[count : self._tensor_start], lowered.state))
         outputs = [_new_sequence(course, port) for port in lowered.outputs]
-        last = [_new((course.batch, port.width), port) for port in lowered.state]
+        last = [_new((course.batch, port.width), port.kernel_dtype) for port in lowered.state]
         self._run(self.forward, course.forward, tape, taken + outputs + first + last, slots)
         return tuple(map(_for_caller, outputs + last, lowered.outputs + lowered.state))
 
@@ -141,11 +147,8 @@ class Program:
             _new_sequence(course, port) if vector else self._zero(True)
             for vector, port in zip(lowered.input_gradients, lowered.inputs, strict=True)
         ]
-        to_state = [_new((course.batch, port.width), port) for port in lowered.state]
-        slots = slots | {
-            slot: torch.empty(shape, dtype=self._dtype, device="cpu")
-            for slot, shape in lowered.totals.items()
-        }
+        to_state = [_new((course.batch, port.width), port.kernel_dtype) for port in lowered.state]
+        slots = slots | {slot: _new(shape, lowered.graph.dtype) for slot, shape in lowered.totals.items()}
         self._run(
             self.backward, course.backward, tape, given[:count] + to_inputs + given[count:] + to_state, slots
         )
@@ -177,8 +180,9 @@ class Program:
     ) -> None:
         addresses: list[int] = []
         for tensor in tensors:
-            addresses += _address(tensor), *tensor.stride()[:-1]
-        addresses += [_address(slots[slot]) for slot in routine.slots]
+            addresses.append(tensor.data_ptr() or _no_memory())
+            addresses += tensor.stride()[:-1]
+        addresses += [slots[slot].data_ptr() or _no_memory() for slot in routine.slots]
         routine.run(launch, tape, addresses)
 
     def _noise(self, course: Course) -> list[Tensor]:
@@ -201,7 +205,7 @@ class _Scan(torch.autograd.Function):
         ctx.program, ctx.course = program, course
         ctx.generator = torch.get_rng_state() if program.lowered.draws else None
         ctx.slots = program.slots(arguments)
-        tape = torch.from_numpy(pool.lend(course.forward.tape_bytes))
+        tape = torch.from_numpy(pool.lend(course.forward.tape_bytes + LINE))
         results = program.run_forward(course, arguments, ctx.slots, tape.data_ptr())
         ctx.save_for_backward(tape, *arguments)
         ctx.set_materialize_grads(False)
@@ -251,11 +255,8 @@ def is_plain(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
 
 
-def _address(tensor: Tensor) -> int:
-    address = tensor.data_ptr()
-    if not address:
-        raise InputError("a weight or an input has no memory behind it")
-    return address
+def _no_memory() -> int:
+    raise InputError("a weight or an input has no memory behind it")
 
 
 def _whole(tensor: Tensor) -> Tensor:
@@ -273,10 +274,13 @@ def _for_caller(tensor: Tensor, port: Port) -> Tensor:
     return tensor if tensor.dtype == port.dtype else tensor.to(port.dtype)
 
 
-def _new(shape: tuple[int, ...], port: Port) -> Tensor:
-    return torch.empty(shape, dtype=DTYPES[port.kernel_dtype], device="cpu")
+def _new(shape: tuple[int, ...], dtype: str) -> Tensor:
+    size = prod(shape) * SIZES[dtype]
+    if size < _LEAST_POOLED_BYTES:
+        return _EMPTY[dtype].new_empty(shape)
+    return torch.from_numpy(pool.lend(size).view(ARRAY_DTYPES[dtype]).reshape(shape))
 
 
 def _new_sequence(course: Course, port: Port) -> Tensor:
-    tensor = _new((course.steps, course.batch, port.width), port)
+    tensor = _new((course.steps, course.batch, port.width), port.kernel_dtype)
     return tensor if course.lengths is None else tensor.zero_()

@@ -11,10 +11,10 @@ from torch.nn import Module
 
 from gatewright.compiler.cpu.launch import Repeater
 from gatewright.compiler.eager import Step, Tensors
+from gatewright.compiler.lower import ARRAY_DTYPES
 from gatewright.compiler.program import Program
 
 Arrays = list[NDArray[Any]]
-_ARRAY_DTYPES = {"f32": np.float32, "f64": np.float64}
 
 
 class Session(Protocol):
@@ -37,7 +37,7 @@ class CompiledSession:
         self._repeater = Repeater(routine, [slots[slot].detach() for slot in routine.slots])
         state = zip(arguments[len(lowered.inputs) :], lowered.state, strict=False)
         self._bind(
-            [t.detach().numpy().astype(_ARRAY_DTYPES[port.kernel_dtype]) for t, port in state],
+            [t.detach().numpy().astype(ARRAY_DTYPES[port.kernel_dtype]) for t, port in state],
             arguments[0].shape[1],
         )
 
@@ -56,7 +56,7 @@ class CompiledSession:
     def _bind(self, state: Arrays, rows: int) -> None:
         self._rows, self._state = rows, list(map(np.ascontiguousarray, state))
         self.inputs, self._outputs = (
-            [np.zeros((rows, port.width), _ARRAY_DTYPES[port.kernel_dtype]) for port in ports]
+            [np.zeros((rows, port.width), ARRAY_DTYPES[port.kernel_dtype]) for port in ports]
             for ports in (self._lowered.inputs, self._lowered.outputs)
         )
         if rows:

@@ -1,6 +1,6 @@
 """Layers that run cells over sequences."""
 
-from gatewright.layers.dense import linear, linear_cross_entropy
+from gatewright.compiler import linear, linear_cross_entropy
 from gatewright.layers.dropins import GRU, LSTM, RNN
 from gatewright.layers.recurrent import Recurrent
 

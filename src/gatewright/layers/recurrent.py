@@ -165,13 +165,14 @@ def _keep_mask(like: Tensor, shape: Sequence[int], rate: float) -> Tensor:
 
 
 def _first_dtype(module: Any) -> torch.dtype | None:
-    """As `next(module.parameters()).dtype`, in a tenth of the time."""
+    """As `next(module.parameters()).dtype`, in a fraction of the time."""
     for parameter in module._parameters.values():
-        if parameter is not None and parameter.is_floating_point():
+        if parameter is not None and parameter.dtype.is_floating_point:
             return parameter.dtype
-    return next(
-        filter(None, map(_first_dtype, filter(lambda m: m is not None, module._modules.values()))), None
-    )
+    for child in module._modules.values():
+        if child is not None and (dtype := _first_dtype(child)):
+            return dtype
+    return None
 
 
 def _count(name: str, value: Any) -> int:

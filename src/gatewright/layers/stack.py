@@ -146,4 +146,6 @@ def _backward_inputs(inputs: dict[str, Tensor], layout: Layout) -> dict[str, Ten
 
 
 def _stacked(per_cell: list[Tensors]) -> Tensors:
+    if len(per_cell) == 1:
+        return tuple([tensor.unsqueeze(0) for tensor in per_cell[0]])
     return tuple(map(torch.stack, zip(*per_cell, strict=True)))

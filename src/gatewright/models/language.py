@@ -77,7 +77,8 @@ class LanguageModel:
     def generate(self, prompt: str = "", *, samples: int | None = None, **settings: Any) -> Any:
         """The prompt and its continuation: a string, or a list of strings if `samples` is given.
 
-        The keywords are the fields of `gatewright.decoding.GenerationSettings`.
+        The keywords are the fields of `gatewright.decoding.GenerationSettings`, and `int8`, which rounds
+        the matrices to eight bits for speed.
         """
         if samples is None:
             return self.samples(prompt, **settings)[0].text
@@ -149,5 +150,6 @@ class LanguageModel:
     def _decoding(
         self, prompt: str, settings: Mapping[str, Any]
     ) -> tuple[LanguageStepper, Tokenizer, str, GenerationSettings, bool]:
-        stepper, lines = LanguageStepper(self.network.eval()), self.network.architecture.lines
-        return stepper, self.tokenizer, prompt, GenerationSettings(**settings), lines
+        chosen = GenerationSettings(**{name: value for name, value in settings.items() if name != "int8"})
+        stepper = LanguageStepper(self.network.eval(), settings.get("int8", False))
+        return stepper, self.tokenizer, prompt, chosen, self.network.architecture.lines

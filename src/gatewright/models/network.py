@@ -1,13 +1,13 @@
 """The language model's network: embedding, recurrent layers, output."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gatewright.cells import CellSpec
+from gatewright.compiler import Scanner
 from gatewright.errors import InputError
 from gatewright.layers import Recurrent, linear, linear_cross_entropy
 from gatewright.models.validated import Validated, setting
@@ -67,6 +67,7 @@ class LanguageNetwork(nn.Module):
         self.projection = nn.Linear(width, a.embedding, False) if a.tied and width != a.embedding else None
         self.output = None if a.tied else nn.Parameter(torch.randn(a.vocabulary, width))
         self.bias = nn.Parameter(torch.zeros(a.vocabulary))
+        self.scanner = Scanner()
         with torch.no_grad():
             self.output_weight.mul_(self.output_weight.shape[1] ** -0.5)
 
@@ -83,8 +84,11 @@ class LanguageNetwork(nn.Module):
             x = self.bias.new_zeros(*ids.shape, len(self.bias)).scatter_(-1, ids[..., None], 1.0)
         else:
             x = self._drop(F.embedding(ids, self.embedding, sparse=True))
-        given: Any = state[0] if state is not None and len(state) == 1 else state
-        y, last = self.recurrent(x, given, reset=ids == END if self.architecture.lines else None)
+        return self.advance(x, state, ids == END if self.architecture.lines else None)
+
+    def advance(self, x: Tensor, state: State | None, reset: Tensor | None) -> tuple[Tensor, State]:
+        """As `forward`, from embedded tokens."""
+        y, last = self.recurrent(x, state, reset=reset)
         y = self._drop(y)
         if self.projection is not None:
             y = linear(y, self.projection.weight)

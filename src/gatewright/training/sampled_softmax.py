@@ -1,5 +1,7 @@
 """A softmax for training that scores the commonest tokens and a sample of the rest."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -22,6 +24,8 @@ class SampledSoftmax:
         shares = weights / weights.sum().clamp(min=1)
         self.chance = (samples * shares).clamp(max=1).index_fill(0, common, 1).float()
         self.log_chance = self.chance.log()
+        spread = float((self.chance * (1 - self.chance)).sum().sqrt())
+        self._usual = math.ceil((float(self.chance.sum()) + 2 * spread) / 16) * 16
 
     def losses(
         self, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
@@ -31,10 +35,13 @@ class SampledSoftmax:
         candidates = drawn.nonzero()[:, 0]
         among = drawn[targets]
         missed = (~among).nonzero()[:, 0]
-        rows = torch.cat([candidates, targets[missed]])
-        sizes = [len(candidates), len(missed)]
+        # The loss is compiled for each number of candidates, so blanks bring it to one of a few.
+        blanks = max(spare := self._usual - len(candidates), spare % 128)
+        rows = torch.cat([candidates, candidates[:1].expand(blanks), targets[missed]])
+        sizes = [len(candidates) + blanks, len(missed)]
         shared, own = F.embedding(rows, weight, sparse=True).split(sizes)
         shared_bias, own_bias = (bias.index_select(0, rows) - self.log_chance[rows]).split(sizes)
+        shared_bias = F.pad(shared_bias[: len(candidates)], (0, blanks), value=-math.inf)
         # A target that was not drawn must join its own softmax only: as a candidate for all, it would be
         # pushed down in just the contexts where it is likely. It is scored as candidate 0, then put right.
         places = (drawn.cumsum(0) - 1)[targets] * among

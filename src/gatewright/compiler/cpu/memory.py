@@ -89,6 +89,7 @@ class Pool:
     def lend(self, size: int) -> NDArray[Any]:
         """Memory that returns to the pool when the array is collected."""
         block = self.take(size)
-        array = block.bytes[: size + LINE]
+        # Through a buffer, so that views of the array keep it, and not the block, alive.
+        array = np.frombuffer(block.bytes[:size].data, np.uint8)
         weakref.finalize(array, self.give, block).atexit = False
         return array
