@@ -1,19 +1,26 @@
 """Draws a run's events: a bar on a terminal, plain lines anywhere else."""
 
+import shlex
 import sys
 import textwrap
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Self
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
-from gatewright.cli.output import harmless, say
+from gatewright.cells import CellSpec
+from gatewright.cli.output import harmless, say, write, write_json
+from gatewright.models.cell_record import CellRecord
+from gatewright.models.folder import read_json
 from gatewright.training.events import Ended, Event, Interrupted, Measured, Note, Started, Stepped
+from gatewright.training.run_folder import SUMMARY
+from gatewright.training.translation_settings import TranslationSettings
 
 _BAR_SECONDS, _LINE_SECONDS = 0.25, 10.0
 
@@ -61,9 +68,12 @@ class Display:
 
     def _start(self, event: Started) -> None:
         s = event.settings
-        shape = " x ".join(str(getattr(s, name)) for name in ("batch", "unroll") if hasattr(s, name))
+        shape, layers = f"{s.batch} x {getattr(s, 'unroll', None)}", str(s.layers)
+        if isinstance(s, TranslationSettings):
+            shape = f"{s.batch} pairs"
+            layers = f"({s.encoder_blocks * s.layers} + {s.decoder_blocks * s.layers})"
         self._print(
-            f"Model: {s.cell.partition('(')[0]}, {s.layers} x {s.hidden}, embedding {s.embedding}"
+            f"Model: {s.cell.partition('(')[0]}, {layers} x {s.hidden}, embedding {s.embedding}"
             f"{' tied' if s.tied else ''}, dropout {s.dropout:g}, {event.parameters:,} parameters."
         )
         self._print(
@@ -115,6 +125,17 @@ class Display:
     def _stop_bar(self) -> None:
         if self._bar is not None and self._bar.live.is_started:
             self._bar.stop()
+
+
+def report_saved(out: Path, cell: CellSpec, command: str, json: bool) -> None:
+    """The result of a finished run, and the command that uses its model."""
+    summary = read_json(out / SUMMARY)
+    if json:
+        write_json({"model": str(out), **summary})
+        return
+    best, trust = summary["best"], "" if CellRecord.of(cell).built_in else " --trust-code"
+    write(f"Saved {out}: {figures_text(best['validation'])} at step {best['step']:,}.\n")
+    write(f"Next: gatewright {command} {shlex.quote(str(out))}{trust}\n")
 
 
 def figures_text(validation: Mapping[str, float]) -> str:

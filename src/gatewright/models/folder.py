@@ -21,7 +21,10 @@ FORMAT = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 PARTIAL = ".partial"
-TOKENIZERS = {"language-model": ("tokenizer.json",)}
+TOKENIZERS = {
+    "language-model": ("tokenizer.json",),
+    "translator": ("source_tokenizer.json", "target_tokenizer.json"),
+}
 """The files that each kind of model has. No name is ever taken from a folder's own contents."""
 
 

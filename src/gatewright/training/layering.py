@@ -1,16 +1,18 @@
-"""Flags over a settings file over a preset."""
+"""Flags over a settings file over a preset, and under them all what a fine-tuned model fixes."""
 
 import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from gatewright.errors import InputError
-from gatewright.text import read_file
+from gatewright.text import Tokenizer, read_file
 from gatewright.training.presets import PRESETS
 from gatewright.training.settings import BUDGETS, Settings
+
+_ONLY_FOR_NEW = ("min_count", "vocabulary", "vectors", "init_range")
 
 
 def gather(
@@ -39,6 +41,20 @@ def gather(
     cell = {"cell": given.pop("cell")} if "cell" in flags else {}
     checked = kind.from_mapping(given)
     return {name: getattr(checked, name) for name in given} | cell
+
+
+def inherit(
+    given: Mapping[str, Any], architecture: Any, shape: Iterable[str], tokenizer: Tokenizer
+) -> dict[str, Any]:
+    """The settings for fine-tuning a model. Its tokens and the fields named in `shape` cannot change."""
+    fixed = {name: getattr(architecture, name) for name in shape}
+    fixed |= {"tokens": tokenizer.kind, "lower": tokenizer.lowercase}
+    for name, value in given.items():
+        if name in _ONLY_FOR_NEW or fixed.get(name, value) != value:
+            raise InputError(
+                f"Fine-tuning keeps the model's tokens and weights, so {name} is fixed. Leave it out."
+            )
+    return {"zoneout": architecture.zoneout, **given, **fixed}
 
 
 def _present(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from gatewright.cells import CellSpec, resolve
@@ -12,6 +14,7 @@ from gatewright.cells.options import format_options
 from gatewright.errors import InputError
 from gatewright.models.cell_record import SOURCE_FILE
 from gatewright.models.folder import Blueprint
+from gatewright.models.loading import Model, load_as, require_kind
 from gatewright.training import budget
 from gatewright.training.events import Callback, DivergedError, Interrupted, Note
 from gatewright.training.loop import Task, Trainer
@@ -121,6 +124,37 @@ class Run:
         if deadline < earliest:
             self.note("Getting ready took up the time budget, so this run will be late. Give more --minutes.")
         return max(deadline, earliest)
+
+
+def run_into(
+    out: str | PathLike[str],
+    kind: type[Model],
+    given: Mapping[str, Any],
+    train: Callable[[Run, Model | None], Model],
+    *,
+    start_from: str | PathLike[str] | None,
+    resume: bool,
+    overwrite: bool,
+    trust_code: bool,
+    callback: Callback | None,
+    started: float | None,
+) -> Model:
+    """Hold the folder while `train` runs. It gets the run, and the model to fine-tune if there is one."""
+    path = Path(out).expanduser()
+    if start_from is not None and Path(start_from).expanduser().resolve() == path.resolve():
+        raise InputError(f"Fine-tuning into {path} would put the original at risk. Choose another folder.")
+    with RunFolder(path, resume=resume, overwrite=overwrite) as folder:
+        if resume and folder.finished:
+            model = load_as(kind, path, cell=given.get("cell"), trust_code=trust_code)
+            if callback is not None:
+                callback(Note(f"The run in {path} had already finished. To train further, use --start-from."))
+            return model
+        if resume and folder.has_model:
+            require_kind(kind, path)
+        run, base = Run(folder, given, trust_code, callback, started), None
+        if start_from is not None and run.checkpoint is None:
+            base = load_as(kind, start_from, cell=run.cell_choice, trust_code=trust_code)
+        return train(run, base)
 
 
 def _cell_text(blueprint: Blueprint) -> str:

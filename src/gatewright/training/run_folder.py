@@ -139,7 +139,8 @@ class RunFolder:
 
     def _install(self, files: Mapping[str, bytes]) -> None:
         # The weights go first, so that they are never seen beside another model's description.
-        for name in (folder.WEIGHTS, CHECKPOINT, SOURCE_FILE, SAMPLES, CURVES, METRICS):
+        tokenizers = (name for names in folder.TOKENIZERS.values() for name in names)
+        for name in (folder.WEIGHTS, CHECKPOINT, SOURCE_FILE, SAMPLES, CURVES, METRICS, *tokenizers):
             (self.path / name).unlink(missing_ok=True)
         for name, contents in files.items():
             write_atomically(self.path / name, contents)

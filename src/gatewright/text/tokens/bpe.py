@@ -42,7 +42,7 @@ class BpeTokenizer(Tokenizer):
     def learn(cls, blocks: Iterable[str], settings: TokenSettings) -> list[str]:
         words: Counter[str] = Counter()
         for block in blocks:
-            words.update(_word_pattern().findall(block))
+            words.update(word_pattern().findall(block))
             if len(words) > _COUNTED_WORDS:
                 break
         characters: defaultdict[str, int] = defaultdict(int)
@@ -91,7 +91,7 @@ class BpeTokenizer(Tokenizer):
         return ids.tobytes()
 
     def _encode(self, text: str) -> np.ndarray:
-        return np.frombuffer(b"".join(map(self._spell, _word_pattern().findall(text))), np.int32)
+        return np.frombuffer(b"".join(map(self._spell, word_pattern().findall(text))), np.int32)
 
     def decoder(self, after: str = "") -> Callable[[int], str]:
         pieces = self.pieces
@@ -107,7 +107,7 @@ class BpeTokenizer(Tokenizer):
 
 
 @cache
-def _word_pattern() -> re.Pattern[str]:
+def word_pattern() -> re.Pattern[str]:
     """No piece crosses these words. Their bounded length keeps encoding linear in the text."""
     letters = word_characters()
     return re.compile(rf" ?[{letters}]{{1,32}}| ?[^\s{letters}]{{1,16}}|[^\S\n]{{1,16}}(?!\S)|\s")

@@ -105,11 +105,11 @@ class WordTokenizer(_SpacedTokenizer):
 
     @staticmethod
     def _split(text: str) -> list[str]:
-        return _patterns()[1].findall("\n".join([" ".join(line.split()) for line in text.split("\n")]))
+        return word_patterns()[1].findall("\n".join([" ".join(line.split()) for line in text.split("\n")]))
 
     @staticmethod
     def _is_word(piece: str) -> bool:
-        return _patterns()[0].fullmatch(piece) is not None
+        return word_patterns()[0].fullmatch(piece) is not None
 
 
 def _forget_rare(counts: Counter[str]) -> None:
@@ -120,7 +120,7 @@ def _forget_rare(counts: Counter[str]) -> None:
 
 
 @cache
-def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+def word_patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     """A word, and any token."""
     letters = rf"(?:[^\W{_UNSPACED_SCRIPTS}]+|[{word_characters()[2:]}])++"
     word = rf"{letters}(?:(?:['\u2019]|(?<=\d)[.,](?=\d)){letters})*|<unk>"

@@ -1,0 +1,223 @@
+"""The translator's network: recurrent blocks on both sides, and attention between them.
+
+Every block adds its result to a stream as wide as the embedding. Attention follows a decoder's recurrent
+layer and is no part of its step, so each layer takes a whole sentence in one call, whatever the cell.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gatewright.cells import CellSpec
+from gatewright.errors import InputError
+from gatewright.layers import Recurrent, linear, linear_cross_entropy
+from gatewright.models.network import State
+from gatewright.models.validated import Validated, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslatorArchitecture(Validated):
+    """All that defines the network, apart from its cell. Saved models hold every field."""
+
+    source_vocabulary: int = setting(least=1)
+    target_vocabulary: int = setting(least=1)
+    embedding: int = setting(least=1)
+    hidden: int = setting(least=1)
+    encoder_hidden: int = setting(least=1)
+    layers: int = setting(least=1)
+    encoder_blocks: int = setting(least=1)
+    decoder_blocks: int = setting(least=1)
+    heads: int = setting(least=1)
+    feed_forward: int = setting(least=0)
+    tied: bool
+    residual: bool
+    dropout: float = setting(least=0, below=1)
+    locked_dropout: bool
+    weight_drop: float = setting(least=0, below=1)
+    zoneout: float = setting(least=0, below=1)
+    length_ratio: float = setting(above=0)
+    """Target tokens for each source token, in the training pairs."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.embedding % self.heads:
+            raise InputError(
+                f"{self.heads} heads cannot share an embedding of {self.embedding}. Give --heads a divisor."
+            )
+
+    def output_limit(self, source_tokens: int) -> int:
+        """The most tokens that a translation may take."""
+        return math.ceil(2 * self.length_ratio * source_tokens) + 10
+
+
+class Memory(NamedTuple):
+    """What the decoder needs of a batch of sources."""
+
+    summary: Tensor  # (sources, embedding)
+    mask: Tensor  # (sources, 1, 1, steps), 0 or -inf
+    keys: tuple[Tensor, ...]  # (sources, heads, steps, width of a head), for each decoder block
+    values: tuple[Tensor, ...]
+
+    def select(self, sources: Tensor) -> "Memory":
+        keys, values = (tuple(part[sources] for part in parts) for parts in (self.keys, self.values))
+        return Memory(self.summary[sources], self.mask[sources], keys, values)
+
+
+class Dense(nn.Linear):
+    """A linear layer on the compiled product."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class RecurrentBlock(nn.Module):
+    """The norms give every cell's input and output the same scale, so one recipe suits them all."""
+
+    def __init__(self, a: TranslatorArchitecture, cell: CellSpec, bidirectional: bool) -> None:
+        super().__init__()
+        self.before = nn.LayerNorm(a.embedding)
+        self.recurrent = Recurrent(
+            cell,
+            a.embedding,
+            a.encoder_hidden if bidirectional else a.hidden,
+            a.layers,
+            dropout=a.dropout,
+            bidirectional=bidirectional,
+            residual=a.residual,
+            locked_dropout=a.locked_dropout,
+            weight_drop=a.weight_drop,
+            zoneout=a.zoneout,
+        )
+        width = self.recurrent.output_size
+        self.projection = nn.Identity() if width == a.embedding else Dense(width, a.embedding, False)
+        self.after = nn.LayerNorm(a.embedding)
+
+    def forward(self, x: Tensor, state: State | None, lengths: Tensor | None) -> tuple[Tensor, State]:
+        y, last = self.recurrent(self.before(x), state, lengths)
+        return self.after(self.projection(y)), (last,) if isinstance(last, Tensor) else tuple(last)
+
+
+class Attention(nn.Module):
+    """Scaled dot products in several heads. Neighbouring rows, such as a beam's, may share one source."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.query = Dense(width, width)
+        self.key_value = Dense(width, 2 * width, False)
+        self.output = Dense(width, width)
+
+    def keys_and_values(self, encoded: Tensor) -> tuple[Tensor, ...]:
+        return self.key_value(encoded).unflatten(2, (2, self.heads, -1)).permute(2, 1, 3, 0, 4).unbind()
+
+    def forward(self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        found = F.scaled_dot_product_attention(self._queries(x, keys.shape[0]), keys, values, mask)
+        found = found.unflatten(2, (x.shape[0], -1)).permute(2, 0, 3, 1, 4)
+        return self.output(found.reshape(x.shape))
+
+    def weights(self, x: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+        """(sources, heads, target steps, source steps)."""
+        return (self._queries(x, keys.shape[0]) @ keys.mT / keys.shape[-1] ** 0.5 + mask).softmax(-1)
+
+    def _queries(self, x: Tensor, sources: int) -> Tensor:
+        queries = self.query(self.norm(x)).unflatten(2, (self.heads, -1)).unflatten(1, (sources, -1))
+        return queries.permute(1, 3, 0, 2, 4).flatten(2, 3)  # (sources, heads, steps * beams, width)
+
+
+class TranslatorNetwork(nn.Module):
+    """Tensors of ids are (steps, batch)."""
+
+    def __init__(self, architecture: TranslatorArchitecture, cell: CellSpec) -> None:
+        super().__init__()
+        self.architecture = a = architecture
+        width, inner = a.embedding, a.feed_forward
+
+        def table(rows: int) -> nn.Parameter:
+            return nn.Parameter(torch.randn(rows, width) / width**0.5)
+
+        self.source_embedding = table(a.source_vocabulary)
+        self.encoder = nn.ModuleList(RecurrentBlock(a, cell, True) for _ in range(a.encoder_blocks))
+        self.encoder_norm = nn.LayerNorm(width)
+        self.summary = Dense(width, width, False)
+        self.target_embedding = table(a.target_vocabulary)
+        self.decoder = nn.ModuleList(RecurrentBlock(a, cell, False) for _ in range(a.decoder_blocks))
+        self.attention = nn.ModuleList(Attention(width, a.heads) for _ in range(a.decoder_blocks))
+        self.feed_forward = (
+            nn.Sequential(nn.LayerNorm(width), Dense(width, inner), nn.ReLU(), Dense(inner, width))
+            if inner
+            else None
+        )
+        self.decoder_norm = nn.LayerNorm(width)
+        self.output = None if a.tied else table(a.target_vocabulary)
+        self.bias = nn.Parameter(torch.zeros(a.target_vocabulary))
+
+    @property
+    def output_weight(self) -> Tensor:
+        return self.target_embedding if self.output is None else self.output
+
+    def embed(self, table: Tensor, ids: Tensor) -> Tensor:
+        return self._drop(F.embedding(ids, table, sparse=True) * table.shape[1] ** 0.5)
+
+    def encode(self, source: Tensor, lengths: Tensor) -> Memory:
+        """Each source ends with the end token, and `lengths` count it."""
+        x = self.embed(self.source_embedding, source)
+        for block in self.encoder:
+            x = x + self._drop(block(x, None, lengths)[0])
+        return self.remember(x, lengths)
+
+    def remember(self, x: Tensor, lengths: Tensor) -> Memory:
+        """The memory, from the stream after the encoder's last block."""
+        x = self.encoder_norm(x)
+        real = (torch.arange(x.shape[0], device=x.device)[:, None] < lengths).to(x.dtype)
+        mean = (x * (real / lengths)[..., None]).sum(0)
+        keys, values = zip(*(layer.keys_and_values(x) for layer in self.attention), strict=True)  # type: ignore[operator]
+        return Memory(self.summary(mean), real.log().T[:, None, None].contiguous(), keys, values)
+
+    def decode(
+        self,
+        tokens: Tensor,
+        memory: Memory,
+        state: tuple[State, ...] | None = None,
+        lengths: Tensor | None = None,
+        weights: list[Tensor] | None = None,
+    ) -> tuple[Tensor, tuple[State, ...]]:
+        """The features from which each next token is predicted, and each block's last state.
+
+        Every source has equally many rows of `tokens`. Each block's attention is appended to `weights`.
+        """
+        x = self.embed(self.target_embedding, tokens)
+        x = (x.unflatten(1, (memory.summary.shape[0], -1)) + memory.summary[:, None]).flatten(1, 2)
+        states = []
+        for place, (block, attention) in enumerate(zip(self.decoder, self.attention, strict=True)):
+            y, last = block(x, None if state is None else state[place], lengths)
+            states.append(last)
+            x = x + self._drop(y)
+            if weights is not None:
+                weights.append(attention.weights(x, memory.keys[place], memory.mask))  # type: ignore[operator]
+            x = x + self._drop(attention(x, memory.keys[place], memory.values[place], memory.mask))
+        if self.feed_forward is not None:
+            x = x + self._drop(self.feed_forward(x))
+        return self.decoder_norm(x), tuple(states)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """A score for every token of the target vocabulary."""
+        return linear(features, self.output_weight, self.bias)
+
+    def losses(self, features: Tensor, targets: Tensor) -> Tensor:
+        """Each target's negative log-probability, for features of (tokens, width)."""
+        return linear_cross_entropy(features, self.output_weight, self.bias, targets)
+
+    def _drop(self, x: Tensor) -> Tensor:
+        rate = self.architecture.dropout
+        if not (self.training and rate):
+            return x
+        shape = x.shape[1:] if self.architecture.locked_dropout else x.shape
+        # Drawing is the slow part, so each draw of 64 bits serves four units.
+        bits = torch.empty(-(-shape.numel() // 4), dtype=torch.int64, device=x.device).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: shape.numel()].view(shape).to(x.dtype)
+        return x * draws.ge_(rate * 2**16 - 2**15).div_(1 - rate)
