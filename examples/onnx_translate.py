@@ -47,7 +47,7 @@ def translate(folder, lines):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="written by `gatewright export`")
-    sys.stdin.reconfigure(encoding="utf-8-sig")
+    sys.stdin.reconfigure(encoding="utf-8-sig", newline=None)
     sys.stdout.reconfigure(encoding="utf-8")
     for translation in translate(parser.parse_args().folder, sys.stdin):
         print(translation, flush=True)
