@@ -13,11 +13,16 @@ if TYPE_CHECKING:
     from gatewright.layers import LSTM as LSTM
     from gatewright.layers import RNN as RNN
     from gatewright.layers import Recurrent as Recurrent
+    from gatewright.layers.checking import check as check
     from gatewright.metrics import score as score
+    from gatewright.models.export import export as export
     from gatewright.models.language import LanguageModel as LanguageModel
     from gatewright.models.loading import load as load
+    from gatewright.models.translator import Translator as Translator
+    from gatewright.study import compare as compare
     from gatewright.training.events import DivergedError as DivergedError
     from gatewright.training.language import train as train
+    from gatewright.training.translation import train_translator as train_translator
 
 __version__ = "0.1.0"
 
@@ -32,7 +37,12 @@ _HOMES = {
     "LSTM": "layers",
     "RNN": "layers",
     "Recurrent": "layers",
+    "check": "layers.checking",
     "score": "metrics",
+    "compare": "study",
+    "export": "models.export",
+    "Translator": "models.translator",
+    "train_translator": "training.translation",
     "LanguageModel": "models.language",
     "load": "models.loading",
     "DivergedError": "training.events",

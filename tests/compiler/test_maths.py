@@ -27,7 +27,7 @@ def test_functions_are_within_a_few_ulp(dtype):
     x = torch.cat([x, -x])
     for name, ours in compiled(x).items():
         for argument, value in zip(x.tolist(), ours.tolist(), strict=True):
-            if not (name == "log" and argument < 0 or name == "log1p" and argument < -1):
+            if not ((name == "log" and argument < 0) or (name == "log1p" and argument < -1)):
                 with mpmath.workprec(100):
                     exact = EXACT[name](mpmath.mpf(argument))
                     assert abs(value - exact) <= ULPS[name] * torch.finfo(dtype).eps * abs(exact), (

@@ -101,7 +101,8 @@ def test_without_a_writable_cache_kernels_stay_in_memory(monkeypatch, tmp_path):
 def test_four_cold_starts_at_once_agree_and_import_nothing_slow(tmp_path):
     program = (
         "import sys, torch, gatewright as gw; torch.manual_seed(0)\n"
-        "y = gw.Recurrent('layernorm', 3, 4, backend='compiled')(torch.randn(3, 2, 3))[0]; y.sum().backward()\n"
+        "y = gw.Recurrent('layernorm', 3, 4, backend='compiled')(torch.randn(3, 2, 3))[0]\n"
+        "y.sum().backward()\n"
         "assert not {'sympy', 'torch._dynamo'} & set(sys.modules); print(y.tolist())"
     )
     environment = os.environ | {"GATEWRIGHT_CACHE": str(tmp_path)}

@@ -21,7 +21,7 @@ def threads():
 @pytest.mark.parametrize("count", [1, 2, 3])
 @pytest.mark.parametrize("cell", ["gru-cho", "layernorm"])
 def test_every_division_of_the_work_gives_the_same_results(monkeypatch, threads, sharing, count, cell):
-    for name, value in {"WORK_PER_THREAD": 1, "GROUP_ROWS": 4, "CHUNK_ROWS": 12}.items():
+    for name, value in {"WORK_PER_THREAD": 1, "OWN_CACHE": 1, "GROUP_ROWS": 4, "CHUNK_ROWS": 6}.items():
         monkeypatch.setattr(division, name, value)
     monkeypatch.setattr(division, "_sharing", lambda *_: sharing)
     threads(count)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from decoding.steppers import Scripted, random_logits
 
+from gatewright.compiler.cpu.draw import draw
 from gatewright.decoding import GenerationSettings, sample_tokens
-from gatewright.decoding.sampling import _invert, uniforms
+from gatewright.decoding.sampling import uniforms
 from gatewright.errors import GatewrightError, InputError
 
 
@@ -56,7 +57,9 @@ def test_a_draw_is_the_inverse_of_the_float64_distribution(vocabulary, samples):
 def test_the_extreme_uniform_numbers_draw_no_impossible_token(size):
     weights = np.zeros(size, np.float32)
     weights[3 : size // 2] = 0.1
-    assert (_invert(weights, 0.0), _invert(weights, 1 - 2**-53)) == (3, size // 2 - 1)
+    with np.errstate(divide="ignore"):
+        logits = np.log(weights)
+    assert tuple(draw(logits.copy(), 1.0, uniform) for uniform in (0.0, 1 - 2**-53)) == (3, size // 2 - 1)
 
 
 def test_finished_samples_leave_the_batch_and_change_no_other():

@@ -11,16 +11,32 @@ import typer
 
 from gatewright import __version__
 from gatewright.cli.cells import cells
+from gatewright.cli.check import check
+from gatewright.cli.compare import compare
 from gatewright.cli.demo import demo
 from gatewright.cli.evaluate import evaluate
+from gatewright.cli.export import export
 from gatewright.cli.generate import generate
 from gatewright.cli.output import say
 from gatewright.cli.score import score
 from gatewright.cli.train import train
+from gatewright.cli.translate import train_translator, translate
 from gatewright.errors import GatewrightError
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (demo, train, generate, evaluate, score, cells):
+for command in (
+    demo,
+    train,
+    generate,
+    evaluate,
+    train_translator,
+    translate,
+    score,
+    compare,
+    export,
+    cells,
+    check,
+):
     app.command()(command)
 
 

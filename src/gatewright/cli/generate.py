@@ -34,10 +34,11 @@ def generate(
     json: options.Json = False,
 ) -> None:
     """Write text with a trained model."""
-    from gatewright.models.loading import load
+    from gatewright.models.language import LanguageModel
+    from gatewright.models.loading import load_as
     from gatewright.text import UNKNOWN
 
-    loaded = load(model, trust_code=trust_code)
+    loaded = load_as(LanguageModel, model, trust_code=trust_code)
     settings = {
         "length": length,
         "samples": samples,

@@ -1,4 +1,4 @@
-"""Machine code on disk. Entries are written whole and checked on reading; without a folder, code stays in memory."""
+"""Machine code on disk, written whole and checked on reading. Without a folder, code stays in memory."""
 
 import contextlib
 import hashlib

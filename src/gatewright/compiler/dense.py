@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gatewright.compiler.eager import Step, Tensors
-from gatewright.compiler.scanner import Scanner
+from gatewright.compiler.scanner import Scanner, is_transformed
 
 # Smaller products gain less than the call costs.
 _LEAST_MULTIPLICATIONS = 1 << 22
@@ -50,7 +50,12 @@ def linear_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor | None, ta
 
 def _repays(x: Tensor, weight: Tensor) -> bool:
     fits = x.is_cpu and x.dtype == weight.dtype and x.dtype in (torch.float32, torch.float64)
-    return fits and x.numel() * len(weight) >= _LEAST_MULTIPLICATIONS and len(weight) < 1 << 24
+    return (
+        fits
+        and not is_transformed()
+        and x.numel() * len(weight) >= _LEAST_MULTIPLICATIONS
+        and len(weight) < 1 << 24
+    )
 
 
 def _run(step: Step, inputs: dict[str, Tensor], weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -1,15 +1,22 @@
 """The reference: a Python loop over a step."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
 Tensors = tuple[Tensor, ...]
-Step = Callable[[Module, Mapping[str, Tensor], Tensors], tuple[Tensors, Tensors]]
-"""Takes a module, one step's inputs and the state; returns outputs and the new state. It is hashable."""
+
+
+class Step(Protocol):
+    """Gives a module's outputs and new state for one step. It is hashable, and equal steps do the same."""
+
+    def __call__(
+        self, module: Any, inputs: Mapping[str, Tensor], state: Tensors, /
+    ) -> tuple[Tensors, Tensors]: ...
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,8 @@ class Instruction(NamedTuple):
     scalar: bool
     place: Place | None = None
     constant: Any = None
-    """For `const`, an index into the call's constants or a hexadecimal literal; for `count`, the first number;
-    for `gather`, the columns.
+    """For `const`, an index into the call's constants or a hexadecimal literal; for `count`, the first
+    number; for `gather`, the columns.
     """
 
 
@@ -86,7 +86,7 @@ Stage = Pointwise | Product | Accumulate
 
 class Kernel(NamedTuple):
     """`begin` loads the carry and `end` stores it. Time is cut into chunks: for each, `before` runs on all
-    its rows, then `loop` step by step, then `after` on all its rows. A backward kernel goes from last to first.
+    its rows, then `loop` step by step, then `after` on all its rows. A backward kernel starts at the end.
     """
 
     dtype: str

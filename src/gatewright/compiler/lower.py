@@ -150,6 +150,7 @@ class _Lowering:
         self.algebra.dtype = max(kinds, default=self.graph.dtype)
         args, kwargs = substitute((call.args, call.kwargs), View, self._symbol)
         name = _LOGIC.get(name, name) if truth else name
+        values: Any
         if call.random:
             values = self._draw(call, first)
         elif name in FILLS:

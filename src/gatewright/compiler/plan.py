@@ -55,7 +55,8 @@ def plan(lowered: Lowered) -> Plan:
     taken = len(lowered.inputs) + len(lowered.draws)
     forward = _results(lowered.output_values, lowered.outputs, SEQUENCE, taken)
     forward += _results(lowered.new_state, lowered.state, CARRY, 0)
-    backward, tape = None, ()
+    backward = None
+    tape: tuple[Array, ...] = ()
     if lowered.input_gradients:
         backward, saved = _backward(lowered, [node for vector, _ in forward for node in vector], constants)
         tape = tuple(Array(TAPE, number, node.width, node.dtype) for number, node in enumerate(saved))

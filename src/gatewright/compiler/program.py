@@ -38,7 +38,7 @@ class Course(NamedTuple):
 
 
 class Program:
-    """Its arguments are the inputs, the state and the module's tensors; its results the outputs and the state."""
+    """It takes the inputs, the state and the module's tensors, and gives the outputs and the state."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Program:
             self.forward.layout, steps, batch, None if lengths is None else lengths.numpy(), count
         )
         forward = self.forward.prepare(division, steps, batch, reverse)
-        backward = self.backward and self.backward.prepare(division, steps, batch, reverse)
+        backward = self.backward.prepare(division, steps, batch, reverse) if self.backward else None
         return Course(steps, batch, lengths, reverse, forward, backward)
 
     def slots(self, arguments: Sequence[Tensor]) -> host.Slots:
@@ -205,7 +205,7 @@ class _Scan(torch.autograd.Function):
         ctx.program, ctx.course = program, course
         ctx.generator = torch.get_rng_state() if program.lowered.draws else None
         ctx.slots = program.slots(arguments)
-        tape = torch.from_numpy(pool.lend(course.forward.tape_bytes + LINE))
+        tape = _new(((course.forward.tape_bytes + LINE) // 4,), "f32")
         results = program.run_forward(course, arguments, ctx.slots, tape.data_ptr())
         ctx.save_for_backward(tape, *arguments)
         ctx.set_materialize_grads(False)
@@ -231,7 +231,7 @@ class _Scan(torch.autograd.Function):
 def _eager_gradients(
     ctx: Any, arguments: list[Tensor], upstream: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
-    """Gradients that are differentiated again, or mapped over, come from running the step once more in torch."""
+    """Gradients that are differentiated again, or mapped over, come from a second run in torch."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.random.fork_rng(devices=[], enabled=ctx.generator is not None):
         if ctx.generator is not None:

@@ -54,7 +54,7 @@ class Scanner:
     ) -> tuple[Tensors, Tensors]:
         """`weights` stand in for the module's parameters of those names."""
         refusal = None
-        if backend != "eager" and not _is_transformed():
+        if backend != "eager" and not is_transformed():
             watch, variants = self._watch(module)
             arguments = [*inputs.values(), *state, *_with_weights(watch, weights)]
             if arguments[0].numel() and (lengths is None or lengths.any()):
@@ -185,7 +185,7 @@ def _with_weights(watch: Watch, weights: Mapping[str, Tensor] | None) -> Sequenc
     return tensors
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
     """Whether torch needs to see each operation: under vmap, forward-mode gradients or any tracer."""
     return (
         torch._C._are_functorch_transforms_active()

@@ -61,7 +61,7 @@ class _Pass:
 
 
 class Scheduler:
-    """Products leave the loop wherever the carry allows. Pointwise work is done where its result is needed."""
+    """Products leave the loop wherever the carry allows. Pointwise work is done where it is needed."""
 
     def __init__(
         self,

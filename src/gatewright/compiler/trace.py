@@ -34,7 +34,7 @@ def trace(
     differentiate: bool,
     state_fill: float = 0.5,
 ) -> Trace:
-    """Works on copies, in a thread that has none of the caller's modes (no_grad, autocast, saved-tensor hooks)."""
+    """Works on copies, in a thread that has none of the caller's modes, such as no_grad or autocast."""
 
     def copy(tensor: Tensor) -> Tensor:
         plain = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

@@ -1,14 +1,16 @@
 """Notices when something that a module's step reads has changed since it was traced."""
 
 import copy
+import dis
 import functools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import is_
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch.nn import Module
 
@@ -40,7 +42,6 @@ class Watch:
         self.tensors: list[Tensor] = []
         self._containers: list[Iterable[Any]] = []
         self._lookups: list[tuple[Any, str]] = []
-        self._cells: list[Any] = []
         self._visited: set[int] = set()
         self._key: list[Any] = []
         self._visit(module, owned=True, depth=0)
@@ -60,7 +61,6 @@ class Watch:
     def _read(self) -> list[Any]:
         values = list(chain.from_iterable(self._containers))
         values += [space.get(name) for space, name in self._lookups]
-        values += [cell.cell_contents for cell in self._cells]
         return values
 
     def _visit(self, value: Any, owned: bool, depth: int) -> None:
@@ -74,7 +74,7 @@ class Watch:
             self._key.append((type(value), len(value)))
             if self._first_visit(value):
                 self._visit_all(value.values() if isinstance(value, dict) else value, owned, depth)
-        elif hasattr(value, "tobytes") and getattr(value, "size", 0) <= _MOST_ITEMS:
+        elif isinstance(value, np.generic):
             self._key.append((type(value), value.tobytes()))
         else:
             self._key.append(_Same(value))
@@ -122,19 +122,19 @@ class Watch:
                 self._look_up(_Attributes(value), name, depth + 1)
 
     def _visit_function(self, function: FunctionType, depth: int) -> None:
-        names = sorted(set(_names(function.__code__)))
-        for name in names:
-            if name not in function.__globals__:
-                continue
+        loads = _loads(function.__code__)
+        attributes = {name for kind, name in loads if kind != "LOAD_GLOBAL"}
+        for name in sorted(
+            {name for kind, name in loads if kind == "LOAD_GLOBAL"} & function.__globals__.keys()
+        ):
             value = function.__globals__[name]
             if not isinstance(value, ModuleType):
                 self._look_up(function.__globals__, name, depth)
             elif value.__name__.partition(".")[0] not in _LIBRARIES:
-                for attribute in vars(value).keys() & names:
+                for attribute in sorted(vars(value).keys() & attributes):
                     self._look_up(vars(value), attribute, depth)
         for cell in function.__closure__ or ():
-            self._cells.append(cell)
-            self._visit(cell.cell_contents, False, depth)
+            self._look_up(_Attributes(cell), "cell_contents", depth)
 
     def _look_up(self, space: Any, name: str, depth: int) -> None:
         self._lookups.append((space, name))
@@ -164,15 +164,18 @@ class _Attributes:
         self.owner = owner
 
     def get(self, name: str) -> Any:
-        return getattr(self.owner, name, None)
+        try:
+            return getattr(self.owner, name)
+        except (AttributeError, ValueError):  # A slot or a closure's cell that is still empty.
+            return None
 
 
 def _is_users(definition: type | FunctionType) -> bool:
     return str(definition.__module__).partition(".")[0] not in _LIBRARIES
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+@functools.lru_cache(1024)
+def _loads(code: CodeType) -> frozenset[tuple[str, str]]:
+    """The globals and attributes that code reads, each with the instruction that reads it."""
+    own = {(step.opname, step.argval) for step in dis.get_instructions(code) if step.opcode in dis.hasname}
+    return frozenset(own).union(*(_loads(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

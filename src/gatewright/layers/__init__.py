@@ -2,6 +2,6 @@
 
 from gatewright.compiler import linear, linear_cross_entropy
 from gatewright.layers.dropins import GRU, LSTM, RNN
-from gatewright.layers.recurrent import Recurrent
+from gatewright.layers.recurrent import Recurrent, keep_mask
 
-__all__ = ["GRU", "LSTM", "RNN", "Recurrent", "linear", "linear_cross_entropy"]
+__all__ = ["GRU", "LSTM", "RNN", "Recurrent", "keep_mask", "linear", "linear_cross_entropy"]

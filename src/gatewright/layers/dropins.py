@@ -72,13 +72,13 @@ class _DropIn(Stack, nn.RNNBase):
         return {short: getattr(self, name) for short, name in self._names[index].items()}
 
 
-class LSTM(_DropIn, nn.LSTM):  # type: ignore[misc]
+class LSTM(_DropIn, nn.LSTM):
     """A faster `torch.nn.LSTM`."""
 
 
-class GRU(_DropIn, nn.GRU):  # type: ignore[misc]
+class GRU(_DropIn, nn.GRU):
     """A faster `torch.nn.GRU`."""
 
 
-class RNN(_DropIn, nn.RNN):  # type: ignore[misc]
+class RNN(_DropIn, nn.RNN):
     """A faster `torch.nn.RNN`."""

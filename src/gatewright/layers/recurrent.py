@@ -1,12 +1,12 @@
 """The layer that runs any cell."""
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils.rnn import PackedSequence
 
 from gatewright.cells import Cell, CellSpec, resolve
@@ -146,7 +146,7 @@ class Recurrent(Stack):
         dropped = {}
         for name, entries in self._recurrent_entries[index].items():
             weight = cell.get_parameter(name)
-            thinned = weight * _keep_mask(weight, weight.shape, self.weight_drop)
+            thinned = weight * keep_mask(weight, weight.shape, self.weight_drop)
             dropped[name] = thinned if entries is None else thinned.where(entries.to(weight.device), weight)
         return dropped
 
@@ -157,11 +157,15 @@ class Recurrent(Stack):
         return y + self.shortcuts[layer](x if padding is None else x.masked_fill(padding, 0))
 
     def _drop(self, y: Tensor) -> Tensor:
-        return y * _keep_mask(y, y.shape[1:] if self.locked_dropout else y.shape, self.dropout)
+        return y * keep_mask(y, y.shape[1:] if self.locked_dropout else y.shape, self.dropout)
 
 
-def _keep_mask(like: Tensor, shape: Sequence[int], rate: float) -> Tensor:
-    return F.dropout(like.new_ones(shape), rate)
+def keep_mask(like: Tensor, shape: Sequence[int], rate: float) -> Tensor:
+    """Dropout's factors, from sixteen random bits each: several times as fast as `bernoulli_`."""
+    count = math.prod(shape)
+    bits = like.new_empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    kept = bits[:count].view(shape).float().ge_(rate * 2**16 - 2**15)
+    return kept.mul_(1 / (1 - rate) if rate < 1 else 0).to(like.dtype)
 
 
 def _first_dtype(module: Any) -> torch.dtype | None:

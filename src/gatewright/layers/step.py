@@ -1,7 +1,8 @@
 """A cell's step as the layer runs it: with resets, zoneout and the outputs that were asked for."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from gatewright.compiler import Tensors
 from gatewright.errors import InputError
 
 
-class CellStep(NamedTuple):
+@dataclass(frozen=True)
+class CellStep:
     """Gives the cell's output, then the states named in `kept`."""
 
     kept: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from gatewright.text import END
 
 
 def token_step(network: Any, inputs: Mapping[str, Tensor], state: Tensors) -> tuple[Tensors, Tensors]:
-    """All layers and the output as one step, from an embedded token to logits. The state goes layer by layer."""
+    """All layers and the output as one step, from an embedded token to logits. States go by layer."""
     count = len(state) // network.architecture.layers
     stacked = tuple(torch.stack(state[index::count]) for index in range(count))
     reset = inputs["reset"][None] if "reset" in inputs else None

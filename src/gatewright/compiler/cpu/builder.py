@@ -85,6 +85,10 @@ class Value:
         mask = f"{vector(len(picks), 'i32')} <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.code.emit(vector(len(picks), self.element), f"shufflevector {self}, {other}, {mask}")
 
+    def only(self) -> "Value":
+        """The scalar in a vector of one lane."""
+        return self.code.emit(self.element, f"extractelement {self}, i32 0")
+
     def inserted(self, scalar: "Value", lane: int) -> "Value":
         return self.code.emit(self.type, f"insertelement {self}, {scalar}, i32 {lane}")
 
@@ -156,11 +160,12 @@ class Module:
 
 
 class Function:
-    """A function that returns nothing."""
+    """Set `result` for it to return a value."""
 
     def __init__(self, module: Module, name: str, parameters: Sequence[str], attributes: str) -> None:
         self.module, self.name, self.attributes = module, name, attributes
         self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(parameters)]
+        self.result: Value | None = None
         self._numbers = count()
         self._allocations: list[str] = []
         self._lines: list[str] = []
@@ -168,8 +173,9 @@ class Function:
     def __str__(self) -> str:
         # Without a stated width LLVM splits 512-bit vectors on processors where it prefers shorter ones.
         attributes = f'nounwind "min-legal-vector-width"="512" {self.attributes}'
-        head = f"define void @{self.name}({', '.join(map(str, self.parameters))}) {attributes} {{"
-        return "\n".join([head, *self._allocations, *self._lines, "ret void", "}"])
+        returned = self.result.type if self.result else "void"
+        head = f"define {returned} @{self.name}({', '.join(map(str, self.parameters))}) {attributes} {{"
+        return "\n".join([head, *self._allocations, *self._lines, f"ret {self.result or 'void'}", "}"])
 
     def line(self, text: str) -> None:
         self._lines.append(text)
@@ -235,6 +241,13 @@ class Function:
         with self.repeat(lambda: index.get() < stop):
             yield index.get()
             index.set(index.get() + step)
+
+    def vectors(self, size: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+        """Writes the loop's body twice: for each whole vector, then for each element that is left."""
+        with self.loop(0, size & -lanes, lanes) as index:
+            yield index, lanes
+        with self.loop(size & -lanes, size) as index:
+            yield index, 1
 
     def switch(self, key: Value, cases: Sequence[int]) -> Iterator[int]:
         label = f"case{next(self._numbers)}"

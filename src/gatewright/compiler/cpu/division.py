@@ -9,7 +9,7 @@ from gatewright.compiler.cpu.emit import APART, SHARED_COLUMNS, SHARED_ROWS
 from gatewright.compiler.cpu.memory import Layout
 
 # Work is counted as rows times bytes of weights.
-WORK_PER_THREAD = 1 << 20
+WORK_PER_THREAD = 2 << 20
 FEW_ROWS = 6
 
 # Bytes of weights that a core keeps in its own cache, and that all cores together keep in the shared one.
@@ -28,7 +28,7 @@ class Division(NamedTuple):
 
 
 def _sharing(layout: Layout, batch: int, rows: int, threads: int) -> int:
-    """Threads that work apart never wait or exchange rows, but each reads all weights and sums all gradients."""
+    """Threads that work apart never wait, but each reads all the weights and has its own gradients."""
     loop_fits = layout.loop_bytes <= OWN_CACHE
     if batch >= threads and rows > FEW_ROWS and threads * layout.packed_bytes <= SHARED_CACHE:
         repaid = layout.packed_bytes <= 2 * OWN_CACHE or rows >= threads * GROUP_ROWS
@@ -38,11 +38,20 @@ def _sharing(layout: Layout, batch: int, rows: int, threads: int) -> int:
 
 
 def divide(
-    layout: Layout, steps: int, batch: int, lengths: NDArray[np.int64] | None, threads: int
+    layout: Layout,
+    steps: int,
+    batch: int,
+    lengths: NDArray[np.int64] | None,
+    threads: int,
+    shrinkage: int = 1,
 ) -> Division:
+    """`shrinkage` is how many times smaller than in the layout the packed weights are."""
     rows = steps * batch if lengths is None else int(lengths.sum())
-    # A call on few rows spends its time reading the weights.
-    threads = max(1, min(threads, max(rows, FEW_ROWS) * layout.row_work // WORK_PER_THREAD))
+    worthwhile = rows * layout.row_work // WORK_PER_THREAD + 2 * layout.packed_bytes // (
+        OWN_CACHE * shrinkage
+    )
+    # Handing rows to another core costs more than a small product saves, so small layers split by rows only.
+    threads = max(1, min(threads, worthwhile, batch if layout.packed_bytes <= OWN_CACHE // 3 else threads))
     sharing = _sharing(layout, batch, rows, threads)
     large = layout.packed_bytes > 4 * OWN_CACHE
     chunk_rows = CHUNK_ROWS * 2 if large else CHUNK_ROWS

@@ -5,8 +5,7 @@ either one thread or all of them. The kernel's own arrays hold a group's active 
 padding, so a product over a chunk of steps is one plain matrix product.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import count, groupby
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -131,13 +130,14 @@ class _Emitter:
             self.order = given.table + 8 * first
             self.lengths = self.order + 8 * given.batch
             self.offsets = starts + 8 * (given.groups + 1 + group * (given.steps + 1))
+            self.team.wait(self.together & (group > 0))
             self._group()
         self._add_totals()
 
     def _group(self) -> None:
         code, given, kernel = self.code, self.given, self.kernel
         steps = self.lengths.load()
-        own = share(self.count, *self.crew)
+        own = self._rows_of(self.crew)
         self._carry(kernel.begin, own, from_length=kernel.backward)
         chunks = ceiling(steps, given.chunk_steps).max(1)
         with code.loop(0, chunks) as turn:
@@ -150,12 +150,11 @@ class _Emitter:
             self._on_chunk(kernel.after, first, last)
             self.started.set(1)
         self._carry(kernel.end, own, from_length=not kernel.backward)
-        self.team.wait(self.together)
 
     def _on_chunk(self, stages: Sequence[Stage], first: Value, last: Value) -> None:
         by_steps = last - first > self.count
         steps = share(last - first, by_steps.select(self.crew.rank, 0), by_steps.select(self.crew.size, 1))
-        rows = share(self.count, by_steps.select(0, self.crew.rank), by_steps.select(1, self.crew.size))
+        rows = self._rows_of(_Crew(by_steps.select(0, self.crew.rank), by_steps.select(1, self.crew.size)))
         height, zero = self._offset(last) - self.chunk_start, self.code.value(0)
         for _, alike in groupby(stages, type):
             for stage in alike:
@@ -181,6 +180,10 @@ class _Emitter:
                     self._product(stage, step, first, height, self.loop_crew)
             if kind is Product:
                 self.team.wait(self.by_columns)
+
+    def _rows_of(self, crew: _Crew) -> tuple[Value, Value]:
+        """A single row goes to the calling thread, whose cache holds the inputs and wants the outputs."""
+        return share(self.count, crew.size - 1 - crew.rank, crew.size)
 
     def _offset(self, step: Value) -> Value:
         return (self.offsets + 8 * step).load()
@@ -259,7 +262,7 @@ class _Emitter:
                 matrix, packed, *strides = self._matrix(stage)
                 users = self.loop_crew if stage in self.kernel.loop else self.crew
                 with code.when(given.weights.ne(UNPACKED) | (self._in_place(stage) is None)):
-                    arguments = (
+                    arguments: tuple[Value | int, ...] = (
                         stage.width,
                         stage.depth,
                         matrix,
@@ -281,7 +284,7 @@ class _Emitter:
             self._own_address(Place(stage.result, 0), step, row, True),
             self.layout.strides[stage.result],
         )
-        shape = (height, stage.width, stage.depth)
+        shape: tuple[Value | int, ...] = (height, stage.width, stage.depth)
         routine = self._in_place(stage)
         unpacked = self.given.weights.eq(UNPACKED) & (routine is not None)
         dotted = unpacked & (routine == "dot")
@@ -320,18 +323,9 @@ class _Emitter:
         code = self.code
         self.team.wait(self.teams > 1)
         for slot, size in self.kernel.totals:
+            start, end = share(code.value(size), self.team.rank, self.team.size)
             with code.loop(1, self.teams) as team:
-                total, copy = self.slots[slot], self._total(slot, team)
-                for lanes, start, end in (
-                    (self.lanes, 0, size // self.lanes),
-                    (1, size - size % self.lanes, size),
-                ):
-                    type = vector(lanes, SCALARS[self.kernel.dtype])
-                    with self._shared_loop(start, end) as index:
-                        offset = index * (lanes * self.size)
-                        (total + offset).store((total + offset).load(type) + (copy + offset).load(type))
-
-    @contextmanager
-    def _shared_loop(self, start: int, end: int) -> Iterator[Value]:
-        with self.code.loop(*share(self.code.value(end - start), self.team.rank, self.team.size)) as index:
-            yield index + start
+                for index, lanes in code.vectors(end - start, self.lanes):
+                    type, offset = vector(lanes, SCALARS[self.kernel.dtype]), (start + index) * self.size
+                    total, copy = self.slots[slot] + offset, self._total(slot, team) + offset
+                    total.store(total.load(type) + copy.load(type))

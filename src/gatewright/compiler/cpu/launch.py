@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gatewright.compiler.cpu import jit, threads
+from gatewright.compiler.cpu.builder import SIZES
 from gatewright.compiler.cpu.division import FEW_ROWS, Division, divide
 from gatewright.compiler.cpu.emit import APART, KEPT, PACK, SHARED_ROWS, UNPACKED, Header, emit
 from gatewright.compiler.cpu.matmul import ROUTINES, products
@@ -46,6 +47,7 @@ class Routine:
         find = jit.load(identity, host, lambda: emit(kernel, sequences, states, host), imports)
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(find("entry"))
         self.layout = Layout(kernel)
+        self.shrinkage = SIZES[kernel.dtype] if int8 else 1
         self.slots = kernel.weight_slots + [slot for slot, _ in kernel.totals]
         self._constants = np.array(constants, np.float64)
         addresses = 3 + 3 * sequences + 4 * states + len(self.slots)
@@ -110,7 +112,7 @@ class Repeater:
         """Takes contiguous arrays of (rows, width). Each step updates the state in place."""
         routine, rows = self._routine, len(sequences[0])
         self._threads = threads.available()
-        division = divide(routine.layout, 1, rows, None, self._threads)
+        division = divide(routine.layout, 1, rows, None, self._threads, routine.shrinkage)
         # One step has no direction, so `reverse` is free to alternate the order in which weights are read.
         launches = [routine.prepare(division, 1, rows, reverse, kept=True) for reverse in (False, True)]
         workspace = pool.lend(launches[0].workspace_bytes)

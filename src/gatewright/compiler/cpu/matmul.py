@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
-from gatewright.compiler.cpu.builder import Module, Value, Variable, ceiling, share, vector
+from gatewright.compiler.cpu.builder import Module, Value, Variable, ceiling, share
+from gatewright.compiler.cpu.int8 import write_int8
 from gatewright.compiler.cpu.panels import Panels
 from gatewright.compiler.cpu.target import Target
 
@@ -11,11 +12,15 @@ ROUTINES = ("multiply", "dot", "pack")
 
 # A block of the left operand and a panel stay in the second-level cache together.
 BLOCK_ROWS, BLOCK_DEPTH = 264, 384
-_DOT_COLUMNS = 8
+_CHAINS = 8  # Sums that must be under way at once to hide the latency of a multiply-add.
 
 
 def products(target: Target, dtype: str, int8: bool) -> Module:
-    module, panels = Module(), Panels(target, dtype, int8)
+    module, panels = Module(), Panels(target, dtype)
+    _dot(module, panels)
+    if int8:
+        write_int8(module, panels)
+        return module
     shapes = {
         shape
         for tile in (target.flat, target.tall)
@@ -24,39 +29,43 @@ def products(target: Target, dtype: str, int8: bool) -> Module:
     for shape in sorted(shapes):
         _tile(module, panels, *shape)
     _multiply(module, panels, sorted(shapes))
-    _dot(module, panels)
     panels.write_pack(module)
     return module
 
 
 def _tile(module: Module, panels: Panels, rows: int, vectors: int) -> None:
     """The innermost loop: a block of results that stays in registers."""
-    code = module.function(f"tile{rows}x{vectors}", "i64 ptr i64 i64 ptr i64 i64 ptr ptr ptr i64 i64 i64 i1")
-    depth, a, a_row, a_step, b, b_step, b_last, ahead, scales, c, c_row, c_last, width, add = code.parameters
-    lanes, type, size = panels.lanes, panels.type, panels.target.vector_bytes
+    parameters = "i64 ptr i64 i64 ptr i64 i64 ptr ptr i64 i64 i64 i1"
+    code = module.function(f"tile{rows}x{vectors}", parameters, attributes="noinline")
+    depth, a, a_row, a_step, b, b_step, b_last, ahead, c, c_row, c_last, width, add = code.parameters
+    lanes, type, size = panels.lanes, panels.type, panels.bytes
     zero = code.value(0, type)
     sums = {key: Variable(zero) for key in product(range(rows), range(vectors))}
 
-    def weights(address: Value) -> Value:
-        if panels.int8:
-            return address.load(vector(lanes, "i8")).convert("sitofp", panels.scalar)
-        return address.load(type)
-
-    with code.loop(0, depth) as step:
-        offsets = [part * panels.packed_bytes for part in range(vectors - 1)]
-        columns = [weights(b + step * b_step + offset) for offset in (*offsets, b_last)]
-        to_read, second_level, data = (code.value(flag, "i32") for flag in (0, 2, 1))
-        code.call("void", "llvm.prefetch.p0", ahead + step * b_step, to_read, second_level, data)
+    def accumulate(step: Value, into: dict[tuple[int, int], Variable]) -> None:
+        offsets = [part * panels.bytes for part in range(vectors - 1)]
+        columns = [(b + step * b_step + offset).load(type) for offset in (*offsets, b_last)]
+        if rows > 1:  # One row is a plain stream, which the processor foresees.
+            to_read, second_level, data = (code.value(flag, "i32") for flag in (0, 2, 1))
+            code.call("void", "llvm.prefetch.p0", ahead + step * b_step, to_read, second_level, data)
         for row in range(rows):
             left = (a + step * a_step + a_row * row).load(panels.scalar).splat(lanes)
             for part, column in enumerate(columns):
-                sums[row, part].set(left * column + sums[row, part].get())
+                into[row, part].set(left * column + into[row, part].get())
+
+    paired: Value | int = 0
+    if len(sums) < _CHAINS:
+        paired, odd_sums = depth & -2, {key: Variable(zero) for key in sums}
+        with code.loop(0, paired, 2) as step:
+            accumulate(step, sums)
+            accumulate(step + 1, odd_sums)
+        for key, total in sums.items():
+            total.set(total.get() + odd_sums[key].get())
+    with code.loop(paired, depth) as step:
+        accumulate(step, sums)
     targets = {
         (row, part): c + c_row * row + (part * size if part < vectors - 1 else c_last) for row, part in sums
     }
-    if panels.int8:
-        for (_, part), total in sums.items():
-            total.set(total.get() * (scales + part * size).load(type))
     inside = code.lane_numbers(lanes) < width.min(lanes).convert("trunc", "i32").splat(lanes)
     mask = (code.value(1, "i32"), inside)
     # All loads come before all stores, since the last vector may overlap its neighbour.
@@ -79,7 +88,7 @@ def _multiply(module: Module, panels: Panels, shapes: list[tuple[int, int]]) -> 
 
     `turn` reverses the panels' order, so that a step starts with what the last one left in the cache.
     """
-    code = module.function("multiply", "i64 i64 i64 ptr i64 i64 ptr i64 ptr i64 i1 i1 i1 i64 i64")
+    code = module.function("multiply", panels.MULTIPLY_PARAMETERS)
     height, width, depth, a, a_row, a_step, b, b_row, c, c_row, add, flat, turn, rank, threads = (
         code.parameters
     )
@@ -98,10 +107,10 @@ def _multiply(module: Module, panels: Panels, shapes: list[tuple[int, int]]) -> 
         panels.each(width, by_rows.select(0, rank), parts, flat, turn) as panel,
     ):
         rows, steps = (bottom - first_row).min(block_rows), (depth - level).min(block_depth)
-        panel_bytes = panel.vectors * panels.packed_bytes
+        panel_bytes = panel.vectors * panels.bytes
         b_step, c_last = packed.select(panel_bytes, b_row), panel.last_column * size
-        start = b + packed.select(panel.first * panels.bytes_per_vector(depth), panel.column * size)
-        right = (start + level * b_step, b_step, packed.select(b_step - panels.packed_bytes, c_last))
+        start = b + packed.select(panel.first * depth * panels.bytes, panel.column * size)
+        right = (start + level * b_step, b_step, packed.select(b_step - panels.bytes, c_last))
         onward = packed.select(depth * b_step, panel_bytes)
         next_panel = right[0] + turn.select(0 - onward, onward)
         tiles = ceiling(rows, tile_rows)
@@ -111,11 +120,11 @@ def _multiply(module: Module, panels: Panels, shapes: list[tuple[int, int]]) -> 
             row = first_row + tile * least + tile.min(taller)
             left = (a + (row * a_row + level * a_step), a_row, a_step)
             # Between them, a panel's tiles fetch the next panel.
-            extras = (next_panel + (tile * 64).min(panel_bytes - 1), start + depth * b_step)
+            ahead = next_panel + (tile * 64).min(panel_bytes - 1)
             result = (c + (row * c_row + panel.column * size), c_row, c_last, width, add | (level > 0))
             shape = (least + (tile < taller).select(1, 0)) * 8 + panel.vectors
             for case in code.switch(shape, [rows * 8 + vectors for rows, vectors in shapes]):
-                code.call("void", f"tile{case // 8}x{case % 8}", steps, *left, *right, *extras, *result)
+                code.call("void", f"tile{case // 8}x{case % 8}", steps, *left, *right, ahead, *result)
 
 
 def _even_block(size: Value, most: Value | int) -> Value:
@@ -130,8 +139,8 @@ def _dot(module: Module, panels: Panels) -> None:
     start, end = share(width, rank, threads)
     whole = (depth - 1) / lanes * lanes
     fresh = code.lane_numbers(lanes) >= (whole + lanes - depth).convert("trunc", "i32").splat(lanes)
-    with code.loop(start, end, _DOT_COLUMNS) as first, code.loop(0, height) as row:
-        columns = [(first + index).min(end - 1) for index in range(_DOT_COLUMNS)]
+    with code.loop(start, end, _CHAINS) as first, code.loop(0, height) as row:
+        columns = [(first + index).min(end - 1) for index in range(_CHAINS)]
         sums = [Variable(code.value(0, type)) for _ in columns]
 
         def terms(offset: Value) -> Iterator[tuple[Variable, Value]]:

@@ -40,8 +40,8 @@ class Layout:
         size = SIZES[kernel.dtype]
         self.total_starts, self.total_bytes = _one_after_another([count * size for _, count in kernel.totals])
         self.products = [stage for stage in kernel.stages if isinstance(stage, Product)]
-        # One row more leaves room for the scales of eight-bit weights.
-        packed = {stage: whole_lines(stage.width * size) * (stage.depth + 1) for stage in self.products}
+        # Two rows more leave room for the scales and the padding of eight-bit weights.
+        packed = {stage: whole_lines(stage.width * size) * (stage.depth + 2) for stage in self.products}
         (_, *self.packed_starts), self.packed_bytes = _one_after_another([LINE, *packed.values()])
         self.loop_bytes = sum(packed[stage] for stage in self.products if stage in kernel.loop)
         self.row_work = self.packed_bytes + sum(self.row_bytes.values()) * 16

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gatewright.compiler.cpu.builder import SCALARS, SIZES, Module, Value, Variable, ceiling, share, vector
+from gatewright.compiler.cpu.builder import SCALARS, SIZES, Module, Value, ceiling, share, vector
 from gatewright.compiler.cpu.target import Target
 
 
@@ -22,20 +22,19 @@ class Panel(NamedTuple):
 
 
 class Panels:
-    """A packed panel holds its rows one after another. In `int8` a row of scales, one a column, follows."""
+    """A packed panel holds its rows one after another."""
 
-    def __init__(self, target: Target, dtype: str, int8: bool) -> None:
-        self.target, self.int8 = target, int8
+    PACK_PARAMETERS = "i64 i64 ptr i64 i64 ptr i1 i64 i64 i64"
+    MULTIPLY_PARAMETERS = "i64 i64 i64 ptr i64 i64 ptr i64 ptr i64 i1 i1 i1 i64 i64"
+
+    def __init__(self, target: Target, dtype: str) -> None:
+        self.target, self.bytes = target, target.vector_bytes
         self.lanes, self.size, self.scalar = target.lanes(dtype), SIZES[dtype], SCALARS[dtype]
         self.type = vector(self.lanes, self.scalar)
-        self.packed_bytes = self.lanes if int8 else target.vector_bytes
 
     def shares(self, width: Value, threads: Value) -> Value:
         """Threads share the columns if each gets two vectors or more, and otherwise the rows."""
         return (ceiling(width, self.lanes) >= 2 * threads).select(threads, 1)
-
-    def bytes_per_vector(self, depth: Value) -> Value:
-        return (depth + self.size * self.int8) * self.packed_bytes
 
     @contextmanager
     def each(self, width: Value, part: Value, parts: Value, flat: Value, turn: Value) -> Iterator[Panel]:
@@ -49,7 +48,7 @@ class Panels:
 
     def write_pack(self, module: Module) -> None:
         """Lays out b for `multiply` by `users` threads. Each of `threads` packs a share."""
-        code = module.function("pack", "i64 i64 ptr i64 i64 ptr i1 i64 i64 i64")
+        code = module.function("pack", self.PACK_PARAMETERS)
         width, depth, b, b_row, b_column, packed, flat, users, rank, threads = code.parameters
         parts = self.shares(width, users)
         start, end = share(ceiling(width, self.lanes), rank, threads)
@@ -58,27 +57,23 @@ class Panels:
             self.each(width, part, parts, flat, code.value(0, "i1")) as panel,
             code.when((panel.first >= start) & (panel.first < end)),
         ):
-            base = packed + panel.first * self.bytes_per_vector(depth)
-            stride = panel.vectors * self.packed_bytes
-            copy = b_column.eq(self.size) & (width >= self.lanes) & (not self.int8)
+            base = packed + panel.first * depth * self.bytes
+            stride = panel.vectors * self.bytes
+            copy = b_column.eq(self.size) & (width >= self.lanes)
             with code.when(copy), code.loop(0, depth) as step, code.loop(0, panel.vectors) as index:
                 source = b + step * b_row + self._column(panel, index) * self.size
-                (base + step * stride + index * self.packed_bytes).store(source.load(self.type))
+                (base + step * stride + index * self.bytes).store(source.load(self.type))
             with code.when(copy ^ 1), code.loop(0, panel.vectors) as index:
                 first = self._column(panel, index)
                 columns = [b + (first + lane).min(width - 1) * b_column for lane in range(self.lanes)]
-                target = base + index * self.packed_bytes
-                if self.int8:
-                    scales = base + depth * stride + index * self.target.vector_bytes
-                    self._quantise(columns, b_row, depth, target, stride, scales)
-                else:
-                    for step, row in self._rows(columns, b_row, depth):
-                        (target + step * stride).store(row)
+                target = base + index * self.bytes
+                for step, row in self.rows(columns, b_row, depth):
+                    (target + step * stride).store(row)
 
     def _column(self, panel: Panel, index: Value) -> Value:
         return panel.column + (index * self.lanes).min(panel.last_column)
 
-    def _rows(self, columns: list[Value], b_row: Value, depth: Value) -> Iterator[tuple[Value, Value]]:
+    def rows(self, columns: list[Value], b_row: Value, depth: Value) -> Iterator[tuple[Value, Value]]:
         """Each row of some columns, as a vector; a row may come twice."""
         code = depth.code
         turnable = b_row.eq(self.size) & (depth >= self.lanes)
@@ -92,18 +87,6 @@ class Panels:
             for lane, column in enumerate(columns):
                 row = row.inserted((column + step * b_row).load(self.scalar), lane)
             yield step, row
-
-    def _quantise(
-        self, columns: list[Value], b_row: Value, depth: Value, target: Value, stride: Value, scales: Value
-    ) -> None:
-        largest = Variable(depth.code.value(1e-30, self.type))
-        for _, row in self._rows(columns, b_row, depth):
-            largest.set(largest.get().intrinsic("maximum", row.intrinsic("fabs")))
-        scales.store(largest.get() / 127)
-        inverse = 127 / largest.get()
-        for step, row in self._rows(columns, b_row, depth):
-            whole = (row * inverse).intrinsic("rint").convert("fptosi", "i32")
-            (target + step * stride).store(whole.convert("trunc", "i8"))
 
 
 def _transposed(rows: list[Value]) -> list[Value]:

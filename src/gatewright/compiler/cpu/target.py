@@ -5,7 +5,10 @@ import platform
 from functools import cache
 from typing import NamedTuple
 
+import llvmlite.binding as llvm
+
 from gatewright.compiler.cpu.builder import SIZES
+from gatewright.errors import CompileError
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
@@ -38,8 +41,8 @@ def target() -> Target:
 
 @cache
 def _host(without: str) -> Target:
-    import llvmlite.binding as llvm
-
+    if not _X86 and platform.machine().lower() not in ("aarch64", "arm64"):
+        raise CompileError(f"kernels are made for x86-64 and ARM64, and this is {platform.machine()}")
     features = llvm.get_host_cpu_features()
     dropped = tuple(name.removesuffix("f") for name in without.split(",") if name)
     for name in features:
