@@ -41,6 +41,23 @@ def test_updates_equal_torchs_optimisers(name, clip, sparse):
     torch.testing.assert_close(ours, theirs)
 
 
+def test_a_faster_embedding_equals_a_group_of_its_own_with_the_same_decay_in_a_step():
+    ours, theirs = weights(), weights()
+    optimizer = Optimizer(
+        {"embedding": ours["table"], "bias": ours["bias"]},
+        Settings(embedding_rate=4, weight_decay=0.2, clip=0, beta2=0.999),
+    )
+    groups = [{"params": [theirs["table"]], "lr": 0.2, "weight_decay": 0.05}, {"params": [theirs["bias"]]}]
+    reference = torch.optim.AdamW(groups, 0.05, weight_decay=0)
+    for rows in ([1, 1, 3], [0, 8]):
+        backward(ours, rows, True)
+        optimizer.step(0.05)
+        reference.zero_grad()
+        backward(theirs, rows, False)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_sparse_adam_moves_used_rows_as_dense_adam_does_and_no_others():
     lazy, dense, before = weights(), weights(), weights()
     for named, sparse in ((lazy, True), (dense, False)):

@@ -7,6 +7,7 @@ from gatewright.text import TextStatistics
 from gatewright.training import budget
 from gatewright.training.batches import steps_per_epoch
 from gatewright.training.layering import gather
+from gatewright.training.presets import PRESETS
 from gatewright.training.settings import LanguageSettings
 
 
@@ -77,3 +78,18 @@ def test_subwords_are_chosen_for_much_text_in_a_small_alphabet(size, alphabet, t
 def test_more_time_buys_a_larger_model_with_more_dropout():
     short, long = (budget.language_settings({}, 10**6, 10_000, operations) for operations in (1e13, 1e14))
     assert short["hidden"] < long["hidden"] and short["dropout"] < long["dropout"]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_rule_adds_nothing_to_a_published_recipe(preset):
+    given = gather(LanguageSettings, {}, preset=preset)
+    s = LanguageSettings(**budget.language_settings(given, 929_589, 10_000, None) | {"epochs": None})
+    assert budget.choose_cell(given) == "lstm"
+    assert (s.embedding_scale, s.embedding_rate, s.embedding_dropout) == (1, 1, None)
+    assert not (s.tied or s.average or s.weight_decay or s.weight_drop or s.zoneout or s.softmax_samples)
+
+
+def test_a_given_dropout_holds_for_the_embedding_too():
+    chosen, given = (budget.language_settings(given, 10**6, 60, 1e14) for given in ({}, {"dropout": 0.3}))
+    assert chosen["embedding_dropout"] < chosen["dropout"] / 10
+    assert given["embedding_dropout"] is None

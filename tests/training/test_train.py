@@ -226,6 +226,26 @@ def test_sizes_fit_a_tiny_text_and_say_so(tmp_path, text):
     assert next(event for event in events if isinstance(event, Started)).settings.hidden == 32
 
 
+def test_the_rules_own_cell_resumes_and_fine_tunes(tmp_path):
+    open_sizes = {"hidden": None, "embedding": None, "tied": True}
+    whole = train(tmp_path / "whole", **open_sizes)
+    assert whole.cell.name.startswith("mogrifier")
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "parts", callback=stop_at(3), **open_sizes)
+    train(tmp_path / "parts", resume=True, **open_sizes)
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+    plain = {"optimizer": "sgd", "lr": 1e-30, "steps": 1}
+    tuned = gw.train([story()], tmp_path / "tuned", start_from=tmp_path / "whole", **plain)
+    assert tuned.score("the cat") == whole.score("the cat")
+
+
+def test_a_scaled_embedding_equals_input_weights_that_much_larger(tmp_path):
+    scaled, plain = (train(tmp_path / str(n), embedding_scale=n, steps=1, lr=1e-30) for n in (3, 1))
+    plain.network.recurrent.cells[0].wx.weight.data *= 3
+    assert scaled.evaluate([story(9)]).loss == pytest.approx(plain.evaluate([story(9)]).loss, rel=1e-6)
+    assert scaled.generate(length=20, seed=1) == plain.generate(length=20, seed=1)
+
+
 def test_one_line_of_a_megabyte_trains(tmp_path):
     (tmp_path / "line.txt").write_text("the cat sees a dog " * 55_000)
     assert train(tmp_path / "m", tmp_path / "line.txt", tokens="char", valid_tokens=500).generate(length=5)

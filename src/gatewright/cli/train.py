@@ -1,12 +1,10 @@
 """`gatewright train`."""
 
-import shlex
 from typing import Annotated, Any
 
 import typer
 
 from gatewright.cli import options
-from gatewright.cli.output import write, write_json
 from gatewright.training.settings import LanguageSettings
 
 
@@ -29,11 +27,8 @@ def train(
     **flags: Any,
 ) -> None:
     """Train a language model. Settings that you leave open are chosen from the data and the budget."""
-    from gatewright.cli.progress import Display, figures_text
-    from gatewright.models.cell_record import CellRecord
-    from gatewright.models.folder import read_json
+    from gatewright.cli.progress import Display, report_saved
     from gatewright.training import language
-    from gatewright.training.run_folder import SUMMARY
 
     with Display(quiet) as display:
         model = language.train(
@@ -50,10 +45,4 @@ def train(
             started=context.obj,
             **flags,
         )
-    summary = read_json(out / SUMMARY)
-    if json:
-        write_json({"model": str(out), **summary})
-        return
-    best, trust = summary["best"], "" if CellRecord.of(model.cell).built_in else " --trust-code"
-    write(f"Saved {out}: {figures_text(best['validation'])} at step {best['step']:,}.\n")
-    write(f"Next: gatewright generate {shlex.quote(str(out))}{trust}\n")
+    report_saved(out, model.cell, "generate", json)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from gatewright.cells import CellSpec
 from gatewright.compiler import Scanner
 from gatewright.errors import InputError
-from gatewright.layers import Recurrent, linear, linear_cross_entropy
+from gatewright.layers import Recurrent, keep_mask, linear, linear_cross_entropy
 from gatewright.models.validated import Validated, setting
 from gatewright.text import END
 
@@ -21,8 +21,7 @@ State = tuple[Tensor, ...]
 class Architecture(Validated):
     """All that defines the network, apart from its cell.
 
-    Saved models hold every field, and none has a default. One that is added later must default to the
-    behaviour of the models saved without it.
+    Saved models hold every field. A default is the behaviour of the models that were saved without it.
     """
 
     vocabulary: int = setting(least=1)
@@ -38,6 +37,10 @@ class Architecture(Validated):
     locked_dropout: bool
     weight_drop: float = setting(least=0, below=1)
     zoneout: float = setting(least=0, below=1)
+    embedding_scale: float = setting(1.0, above=0)
+    """A factor on the cell's input. Tied vectors that suit the output are too faint as an input."""
+    embedding_dropout: float | None = setting(None, least=0, below=1)
+    """None stands for `dropout`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,13 +86,17 @@ class LanguageNetwork(nn.Module):
         if self.embedding is None:
             x = self.bias.new_zeros(*ids.shape, len(self.bias)).scatter_(-1, ids[..., None], 1.0)
         else:
-            x = self._drop(F.embedding(ids, self.embedding, sparse=True))
+            x = F.embedding(ids, self.embedding, sparse=True)
         return self.advance(x, state, ids == END if self.architecture.lines else None)
 
     def advance(self, x: Tensor, state: State | None, reset: Tensor | None) -> tuple[Tensor, State]:
         """As `forward`, from embedded tokens."""
+        a = self.architecture
+        if self.embedding is not None:
+            rate = a.dropout if a.embedding_dropout is None else a.embedding_dropout
+            x = self._drop(x, rate, a.embedding_scale)
         y, last = self.recurrent(x, state, reset=reset)
-        y = self._drop(y)
+        y = self._drop(y, a.dropout)
         if self.projection is not None:
             y = linear(y, self.projection.weight)
         return y, (last,) if isinstance(last, Tensor) else tuple(last)
@@ -102,9 +109,8 @@ class LanguageNetwork(nn.Module):
         """Each target's negative log-probability under the exact softmax, for features of (tokens, width)."""
         return linear_cross_entropy(features, self.output_weight, self.bias, targets)
 
-    def _drop(self, x: Tensor) -> Tensor:
-        rate = self.architecture.dropout
+    def _drop(self, x: Tensor, rate: float, scale: float = 1.0) -> Tensor:
         if not (self.training and rate):
-            return x
+            return x if scale == 1 else x * scale
         shape = x.shape[1:] if self.architecture.locked_dropout else x.shape
-        return x * x.new_empty(shape).uniform_().ge_(rate).div_(1 - rate)
+        return x * keep_mask(x, shape, rate).mul_(scale)

@@ -19,16 +19,19 @@ from gatewright.training.batches import steps_per_epoch
 from gatewright.training.settings import LanguageSettings
 
 DEFAULT_MINUTES = 3.0
-_FINE_TUNING_RATE = 0.3  # of the rate for a new model
+FINE_TUNING_RATE = 0.3  # of the rate for a new model
 MOST_EPOCHS = 40  # a time budget ends early rather than read a small text more often
 WIDTHS = (*range(32, 256, 32), *range(256, 1024, 64), *range(1024, 2049, 256))
 
-_TOKENS_PER_WEIGHT = 9  # tokens trained on, for each weight that a token passes through
+_NATS_PER_WEIGHT = 80  # tokens trained on times ln(vocabulary), for each weight that a token passes through
 _WEIGHTS_PER_TOKEN = 3  # at most, for each token of the data
-_EFFICIENCY = 0.5  # of a training step, against one large product
+_EFFICIENCY = 0.65  # of a training step, against one large product
 _VALIDATION_SHARE = 0.03
 _LARGE_VOCABULARY = 2000
 _HEAD, _SAMPLES = 256, 512
+_ROW_MULTIPLE = 24  # fills the kernels' tiles of 6 or 12 rows on each thread
+_CELL = "mogrifier(rounds=2)"
+_TIED_BOOST = 3.0  # on the scale and the rate of a tied embedding, which starts faint
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Workload:
     """In one epoch."""
     weights: Callable[[int], int]
     """For a width: the weights that one token passes through in training."""
+    tokens_per_weight: float = 9
+    """To be trained on at least, for each of those weights."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,6 @@ class Allowance:
     width: int
     tokens: float
     """To be trained on, repeats included."""
-    batch_tokens: int
-    settings: dict[str, Any]
 
 
 def measure_speed() -> float:
@@ -59,7 +62,7 @@ def measure_speed() -> float:
         start = time.perf_counter()
         linear(x, x)
         best = min(best, time.perf_counter() - start)
-    return _EFFICIENCY * 2 ** (round(2 * math.log2(2 * 512**3 / best)) / 2)
+    return _EFFICIENCY * 2 ** (round(4 * math.log2(2 * 512**3 / best)) / 4)
 
 
 def allowance(given: Mapping[str, Any], work: Workload, operations: float | None) -> Allowance:
@@ -75,29 +78,24 @@ def allowance(given: Mapping[str, Any], work: Workload, operations: float | None
 
     def affordable(width: int) -> bool:
         return work.weights(width) <= min(
-            tokens_at(width) / _TOKENS_PER_WEIGHT, _WEIGHTS_PER_TOKEN * work.tokens
+            tokens_at(width) / work.tokens_per_weight, _WEIGHTS_PER_TOKEN * work.tokens
         )
 
     width = given.get("hidden") or max(filter(affordable, WIDTHS), default=WIDTHS[0])
-    tokens = max(1.0, tokens_at(width))
-    batch_tokens = 2048 if "steps" in given else _within(math.sqrt(tokens), 256, 8192)
-    sgd = given.get("optimizer") == "sgd"
-    settings = {
-        "hidden": width,
-        "dropout": round(_within(0.3 * math.log(tokens / work.tokens / 3), 0, 0.5), 2),
-        "lr": 1.0 if sgd else float(f"{min(0.01, 0.008 * math.sqrt(200 / width)):.2g}"),
-        "weight_decay": 0.1 if given.get("optimizer", "adamw") == "adamw" else 0.0,
-        "validations": given.get("epochs") or round(_within(tokens / work.tokens, 6, 20)),
-    }
-    return Allowance(width, tokens, max(1, round(min(batch_tokens, work.tokens / 8))), settings)
+    return Allowance(width, max(1.0, tokens_at(width)))
 
 
 def choose_tokens(given: Mapping[str, Any], text: TextStatistics) -> dict[str, Any]:
     """The kind of token. Subwords need much text, and an alphabet that leaves room for them."""
     tokens = given.get("tokens") or ("word" if "vectors" in given else None)
     tokens = tokens or ("char" if given.get("lines") or text.size < 500_000 or text.alphabet > 500 else "bpe")
-    cap = 2 ** round(math.log2(_within(text.size / 500, 512, 8192))) if tokens == "bpe" else None
+    cap = 2 ** round(math.log2(within(text.size / 500, 512, 8192))) if tokens == "bpe" else None
     return {"tokens": tokens, "vocabulary": cap}
+
+
+def choose_cell(given: Mapping[str, Any]) -> str:
+    """The cell for a user who names none. One who sizes the model, as a preset does, gets the plain LSTM."""
+    return "lstm" if "hidden" in given or given.get("one_hot") else _CELL
 
 
 def language_settings(
@@ -114,48 +112,86 @@ def language_settings(
     tied = given.get("tied", large and not given.get("one_hot") and "vectors" not in given)
 
     def embedding(width: int) -> int:
-        return (
-            vocabulary if given.get("one_hot") else given.get("embedding", width if tied else min(width, 64))
-        )
+        if given.get("one_hot"):
+            return vocabulary
+        return given.get("embedding", min(width, max(64, width // 2) if tied else 64))
 
     def weights(width: int, columns: int = columns) -> int:
-        return 4 * width * (embedding(width) + (2 * given.get("layers", 1) - 1) * width) + columns * width
+        output = (width + columns) * embedding(width) if tied else columns * width
+        return 4 * width * (embedding(width) + (2 * given.get("layers", 1) - 1) * width) + output
 
-    paid = allowance(given, Workload(tokens, weights), operations)
-    unroll = given.get("unroll") or min(32 if large else 48, paid.batch_tokens)
-    rows = max(1, paid.batch_tokens // unroll)
-    batch = given.get("batch") or (16 * round(rows / 16) if rows > 16 else rows)
-    unroll = given.get("unroll") or max(1, min(unroll, tokens // batch - 1))
-    epoch = max(1, steps_per_epoch(tokens, batch, unroll))
-    estimate = min(max(1, round(paid.tokens / (batch * unroll))), MOST_EPOCHS * epoch)
+    paid = allowance(given, Workload(tokens, weights, _NATS_PER_WEIGHT / math.log(vocabulary)), operations)
+    batch, unroll = _batch_shape(given, tokens, paid.tokens, 32 if large else 48)
+    epoch, epochs = max(1, steps_per_epoch(tokens, batch, unroll)), paid.tokens / tokens
+    steps = min(max(1, round(paid.tokens / (batch * unroll))), MOST_EPOCHS * epoch)
+    steps = given["epochs"] * epoch if "epochs" in given else given.get("steps", steps)
+    validations = given.get("epochs") or round(within(epochs, 6, 12))
     # A validated token goes forward only, but through the whole softmax.
     validated = _VALIDATION_SHARE * paid.tokens * 3 * weights(paid.width) / weights(paid.width, vocabulary)
+    # A model learns its text by heart the sooner, the more often it reads it and the larger it is.
+    crowding = epochs * math.sqrt(weights(paid.width) / tokens)
+    dropout = within(0.14 * math.log(crowding / 1.8), 0, 0.5)
+    # Few vectors hold too little to learn a text by heart, and dropping from them only blurs the input.
+    on_embedding = None if "dropout" in given else round(dropout * min(1, vocabulary / _LARGE_VOCABULARY), 2)
+    optimizer = given.get("optimizer", "adamw")
+    boost = _TIED_BOOST if tied and optimizer != "sgd" and "vectors" not in given else 1.0
     chosen = {
-        **paid.settings,
-        "lr": paid.settings["lr"] * (_FINE_TUNING_RATE if fine_tuning else 1),
+        "hidden": paid.width,
         "embedding": embedding(paid.width),
+        "embedding_scale": boost,
+        "embedding_rate": boost,
         "tied": tied,
+        "dropout": round(dropout, 2),
+        "embedding_dropout": on_embedding,
+        **_updates(optimizer, paid.width, steps, epochs, fine_tuning),
         "softmax_samples": samples,
         "softmax_head": _HEAD,
-        "sparse": vocabulary > 8 * batch * unroll,
+        "sparse": vocabulary > 16 * batch * unroll,
         "batch": batch,
         "unroll": unroll,
+        "steps": steps,
+        "validations": validations,
+        "valid_tokens": 2**18 if operations is None else round(within(validated / validations, 2**14, 2**18)),
         "sample_length": 50 if large else 200,
-        "steps": given["epochs"] * epoch if "epochs" in given else estimate,
-        "valid_tokens": round(_within(validated / paid.settings["validations"], 2**14, 2**18))
-        if operations is not None
-        else 2**18,
     }
     return chosen | dict(given)
 
 
+def _batch_shape(given: Mapping[str, Any], tokens: int, trained: float, unroll: int) -> tuple[int, int]:
+    """The rows of a batch and the tokens in each, for `trained` tokens in all from a text of `tokens`."""
+    size = 2048 if "steps" in given else within(0.6 * math.sqrt(trained), 256, 8192)
+    size = max(1, round(min(size, tokens / 8)))
+    unroll = given.get("unroll") or min(unroll, size)
+    rows = max(1, size // unroll)
+    batch = given.get("batch") or (_ROW_MULTIPLE * round(rows / _ROW_MULTIPLE) if rows > 16 else rows)
+    return batch, given.get("unroll") or max(1, min(unroll, tokens // batch - 1))
+
+
+def _updates(optimizer: str, width: int, steps: int, epochs: float, fine_tuning: bool) -> dict[str, float]:
+    """The rate, the weight decay and the averaging."""
+    rate = 1.0 if optimizer == "sgd" else min(0.01, 0.008 * math.sqrt(200 / width))
+    # Under AdamW a weight forgets in 1 / (rate x decay) steps, which should be a share of the run.
+    memory = steps * min(0.4, 0.8 / math.sqrt(epochs))
+    decay = min(1 / (rate * memory), 0.1 if fine_tuning else 0.5)
+    return {
+        "lr": float(f"{rate * (FINE_TUNING_RATE if fine_tuning else 1):.2g}"),
+        "weight_decay": float(f"{decay:.2g}") if optimizer == "adamw" else 0.0,
+        "average": round(within(0.12 * math.log(epochs), 0, 0.4), 2),
+    }
+
+
 def check_memory(settings: LanguageSettings, vocabulary: int) -> None:
-    """Refuse sizes whose weights, moments, copies and activations clearly exceed the machine's memory."""
+    """Refuse a language model that is too large for the machine."""
     assert settings.hidden and settings.embedding and settings.batch and settings.unroll
     width, layers = settings.hidden, settings.layers
     weights = vocabulary * max(settings.embedding, width) if not settings.one_hot else 5 * vocabulary * width
     weights += 8 * layers * width * width
     activations = settings.batch * settings.unroll * (12 * layers * width + 2 * settings.embedding)
+    require_memory(weights, activations)
+
+
+def require_memory(weights: int, activations: int) -> None:
+    """Refuse a model of that many numbers if, with its moments and copies, it clearly exceeds the memory."""
     needed = 4 * (6 * weights + activations)
     if hasattr(os, "sysconf") and needed > (have := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
         raise InputError(
@@ -164,5 +200,5 @@ def check_memory(settings: LanguageSettings, vocabulary: int) -> None:
         )
 
 
-def _within(value: float, low: float, high: float) -> float:
+def within(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)

@@ -1,8 +1,7 @@
 """Trains a language model: from the user's text and settings to a model's folder."""
 
 import io
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
@@ -16,22 +15,20 @@ from gatewright.errors import InputError
 from gatewright.models.cell_record import CellRecord, source_of
 from gatewright.models.folder import Blueprint
 from gatewright.models.language import KIND, LanguageModel
-from gatewright.models.loading import load
 from gatewright.models.network import Architecture
 from gatewright.text import Source, Text, Tokenizer
 from gatewright.training import budget
 from gatewright.training.batches import steps_per_epoch
-from gatewright.training.events import Callback, Note
+from gatewright.training.events import Callback
 from gatewright.training.initial_weights import Vectors, new_network
 from gatewright.training.language_task import Corpus, LanguageTask
-from gatewright.training.layering import gather
-from gatewright.training.run import Run
-from gatewright.training.run_folder import VECTORS, RunFolder
+from gatewright.training.layering import gather, inherit
+from gatewright.training.run import Run, run_into
+from gatewright.training.run_folder import VECTORS
 from gatewright.training.settings import LanguageSettings
 
 _FEW_TOKENS = 10_000
-_INHERITED = ("hidden", "layers", "embedding", "tied", "one_hot", "residual", "lines")
-_ONLY_FOR_NEW = ("min_count", "vocabulary", "vectors", "init_range")
+_SHAPE = ("hidden", "layers", "embedding", "embedding_scale", "tied", "one_hot", "residual", "lines")
 
 
 def train(
@@ -60,27 +57,24 @@ def train(
         started: the `time.monotonic()` from which `minutes` counts, if not from this call.
         flags: any field of `LanguageSettings`, such as `minutes`, `cell` or `hidden`.
     """
-    started = time.monotonic() if started is None else started
-    given = gather(LanguageSettings, flags, settings, preset, trust_code)
-    path = Path(out).expanduser()
-    if start_from is not None and Path(start_from).expanduser().resolve() == path.resolve():
-        raise InputError(f"Fine-tuning into {path} would put the original at risk. Choose another folder.")
-    with RunFolder(path, resume=resume, overwrite=overwrite) as folder:
-        if resume and folder.finished:
-            model = load(path, cell=given.get("cell"), trust_code=trust_code)
-            if callback is not None:
-                callback(Note(f"The run in {path} had already finished. To train further, use --start-from."))
-            return model
-        return _train(Run(folder, given, trust_code, callback, started), text, valid, start_from)
+    return run_into(
+        out,
+        LanguageModel,
+        gather(LanguageSettings, flags, settings, preset, trust_code),
+        lambda run, base: _train(run, base, text, valid),
+        start_from=start_from,
+        resume=resume,
+        overwrite=overwrite,
+        trust_code=trust_code,
+        callback=callback,
+        started=started,
+    )
 
 
-def _train(
-    run: Run, text: Source, valid: Source | None, start_from: str | PathLike[str] | None
-) -> LanguageModel:
-    given, base = run.given, None
-    if start_from is not None and run.checkpoint is None:
-        base = load(start_from, cell=run.cell_choice, trust_code=run.trust_code)
-        given = _inherit(given, base)
+def _train(run: Run, base: LanguageModel | None, text: Source, valid: Source | None) -> LanguageModel:
+    given = inherit(run.given, base.network.architecture, _SHAPE, base.tokenizer) if base else run.given
+    if run.cell_choice is None and run.checkpoint is None:
+        run.cell_choice = budget.choose_cell(given)
     cell = base.cell if base else run.cell()
     record, source = CellRecord.of(cell), source_of(cell)
     options = texts.ReadOptions(given.get("encoding"), given.get("lines"), given.get("column"))
@@ -97,7 +91,7 @@ def _train(
     _describe(run, corpus, tokenizer)
     vectors = extras = None
     if "vectors" in given and run.checkpoint is None:
-        vectors, extras = _vectors(run, given, corpus, tokenizer)
+        vectors, extras = first_vectors(given, corpus, tokenizer, run.note)
         given["embedding"] = vectors[0].shape[1]
     settings = choose_settings(given, corpus, run.operations(), fine_tuning=base is not None)
     task = new_task(settings, cell, tokenizer, corpus, vectors)
@@ -154,17 +148,6 @@ def new_task(
     return LanguageTask(LanguageModel(network, tokenizer, cell), corpus, settings)
 
 
-def _inherit(given: Mapping[str, Any], base: LanguageModel) -> dict[str, Any]:
-    fixed = {name: getattr(base.network.architecture, name) for name in _INHERITED}
-    fixed |= {"tokens": base.tokenizer.kind, "lower": base.tokenizer.lowercase}
-    for name, value in given.items():
-        if name in _ONLY_FOR_NEW or fixed.get(name, value) != value:
-            raise InputError(
-                f"Fine-tuning keeps the model's tokens and weights, so {name} is fixed. Leave it out."
-            )
-    return {"zoneout": base.network.architecture.zoneout, **given, **fixed}
-
-
 def _describe(run: Run, corpus: Corpus, tokenizer: Tokenizer) -> None:
     train, valid = corpus.train, corpus.valid
     run.note(
@@ -179,8 +162,11 @@ def _describe(run: Run, corpus: Corpus, tokenizer: Tokenizer) -> None:
         )
 
 
-def _vectors(
-    run: Run, given: Mapping[str, Any], corpus: Corpus, tokenizer: Tokenizer
+def first_vectors(
+    given: Mapping[str, Any],
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    note: Callable[[str], None] = lambda text: None,
 ) -> tuple[Vectors, dict[str, bytes]]:
     """The first embedding, and the file to keep it in if it was trained here."""
     if given.get("one_hot"):
@@ -199,5 +185,5 @@ def _vectors(
         raise InputError(
             f"The vectors in {name} are {rows.shape[1]} wide. Leave out --embedding, or match it."
         )
-    run.note(f"{name} has vectors for {known.sum():,} of the {len(known):,} tokens.")
+    note(f"{name} has vectors for {known.sum():,} of the {len(known):,} tokens.")
     return (rows, known), {}

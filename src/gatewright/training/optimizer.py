@@ -27,6 +27,7 @@ class Optimizer:
                 self.state[f"mean.{name}"] = torch.zeros_like(weight)
                 self.state[f"square.{name}"] = torch.zeros_like(weight)
         self._zeros: dict[str, Tensor] = {}
+        _keep_freed_memory()
 
     @torch.no_grad()
     def step(self, rate: float) -> float:
@@ -47,7 +48,9 @@ class Optimizer:
             weight = self.parameters[name]
             # Biases and gains do not decay.
             decay = self.settings.weight_decay if weight.dim() > 1 else None
-            update(name, rows, values, rate, shrink, decay or 0.0)
+            # A faster embedding decays no faster.
+            factor = (self.settings.embedding_rate if name.endswith("embedding") else None) or 1.0
+            update(name, rows, values, rate * factor, shrink, (decay or 0.0) / factor)
             torch.autograd.graph.increment_version(weight)
         return norm
 
@@ -96,6 +99,14 @@ class Optimizer:
             maximize=False,
             grad_scale=gradient.new_tensor(shrink) if shrink > 1 else None,
         )
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, so each step would fault its gradients' pages in again.
+
+    Once it has seen a large block freed, of 32 MB at most, it keeps twice that size for reuse.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def _rows_and_values(gradient: Tensor) -> tuple[Tensor | None, Tensor]:

@@ -6,6 +6,8 @@ from typing import Any
 _ZAREMBA = {
     "tokens": "whitespace",
     "layers": 2,
+    "embedding_scale": 1.0,
+    "embedding_rate": 1.0,
     "tied": False,
     "locked_dropout": False,
     "batch": 20,

@@ -58,6 +58,7 @@ class Settings(Validated):
     batch: int | None = _update(None, "Sequences in a step.", least=1, most=2**16)
     optimizer: str = _update("adamw", "The update rule.", choices=("adamw", "adam", "sgd"))
     lr: float | None = _update(None, "The highest learning rate.", above=0, most=1e6)
+    embedding_rate: float | None = _update(None, "A factor on the embedding's rate.", above=0, most=1e3)
     beta2: float = _update(0.99, "Adam's memory of squared gradients.", least=0, below=1)
     clip: float = _update(1.0, "The largest norm of the gradient, or 0 for no limit.", least=0)
     sparse: bool | None = _update(None, "Let Adam update only the embedding's rows that a step used.")
@@ -95,8 +96,13 @@ class LanguageSettings(Settings):
     column: str | int | None = _text(None, "Read this column of a CSV, TSV or JSON Lines file.")
 
     one_hot: bool = _model(False, "Feed tokens as one-hot vectors, with no embedding.")
+    embedding_scale: float | None = _model(None, "Multiply the cell's input by this.", above=0, most=1e3)
     vectors: str | None = _model(None, "Start the embedding from cbow, skipgram, or a file of vectors.")
     freeze_vectors: bool = _model(False, "Do not train the embedding.")
+
+    embedding_dropout: float | None = _regular(
+        None, "On the embedding, in place of --dropout.", least=0, below=1
+    )
 
     unroll: int | None = _update(None, "Tokens that the gradient flows back through.", least=1, most=2**16)
     shuffle: bool = _update(True, "Cut the text into batches differently in each epoch.")
