@@ -7,7 +7,7 @@ import torch
 from reference import assert_near, assert_routes_agree, results
 
 import gatewright as gw
-from gatewright.compiler.cpu import division, emit
+from gatewright.compiler.cpu import division, header
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def threads():
     torch.set_num_threads(found)
 
 
-@pytest.mark.parametrize("sharing", [emit.APART, emit.SHARED_ROWS, emit.SHARED_COLUMNS])
+@pytest.mark.parametrize("sharing", [header.APART, header.SHARED_ROWS, header.SHARED_COLUMNS])
 @pytest.mark.parametrize("count", [1, 2, 3])
 @pytest.mark.parametrize("cell", ["gru-cho", "layernorm"])
 def test_every_division_of_the_work_gives_the_same_results(monkeypatch, threads, sharing, count, cell):

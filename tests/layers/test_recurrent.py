@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 import torch
-from reference import as_tuple, assert_near, assert_routes_agree, results
+from reference import assert_near, assert_routes_agree, results
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import gatewright as gw
@@ -243,14 +243,14 @@ def test_memory_is_linear_in_training_and_inference_keeps_no_tape(monkeypatch):
     def peak(steps, training):
         with torch.set_grad_enabled(training):
             rnn(torch.zeros(1, 8, 37))
-            tracemalloc.start()  # It sees the kernel's own memory, and none of torch's.
-            as_tuple(rnn(torch.zeros(steps, 8, 37)))
+            tracemalloc.start()  # It sees what kernels allocate, large outputs included.
+            rnn(torch.zeros(steps, 8, 37))
             size = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
         return size
 
     assert peak(5000, True) < 10.5 * peak(500, True)
-    assert peak(5000, False) < 1.5 * peak(500, False)
+    assert peak(5000, False) < 1.3 * (5000 * 8 * 52 * 4)  # The output, and little else.
 
 
 def test_changing_the_output_in_place_leaves_the_gradient_right():

@@ -102,13 +102,12 @@ def test_use_agrees_with_the_eager_route(use):
     assert_near(run("compiled"), run("eager"), 1e-2 if use is autocast else 1e-5)
 
 
-def test_a_weight_changed_before_the_backward_pass_is_an_error():
-    rnn = gw.Recurrent("lstm", 37, 52)
-    weight = rnn.cells[0].wh.weight
-    first, second = (rnn(torch.randn(3, 2, 37))[0].sum() for _ in range(2))
+def test_the_backward_pass_never_reads_other_weights_than_the_forward_pass():
+    rnn, x = gw.Recurrent("lstm", 37, 52), torch.randn(3, 2, 37, requires_grad=True)
+    weight, loss = rnn.cells[0].wh.weight, rnn(x)[0].sum()
+    expected = grad(loss, x, retain_graph=True)
     weight.data = torch.zeros(2, 2)
-    with pytest.raises(gw.InputError, match="changed its shape"):
-        first.backward()
+    assert_near(grad(loss, x, retain_graph=True), expected, 0)
     torch.nn.init.ones_(weight)
     with pytest.raises(RuntimeError, match="inplace"):
-        second.backward()
+        loss.backward()

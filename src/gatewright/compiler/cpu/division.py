@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewright.compiler.cpu.emit import APART, SHARED_COLUMNS, SHARED_ROWS
+from gatewright.compiler.cpu.header import APART, SHARED_COLUMNS, SHARED_ROWS
 from gatewright.compiler.cpu.memory import Layout
 
 # Work is counted as rows times bytes of weights.

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from gatewright.compiler.cpu.builder import SCALARS, SIZES, Module, Value, Variable, ceiling, share, vector
+from gatewright.compiler.cpu.header import APART, KEPT, SHARED_COLUMNS, UNPACKED, Header
 from gatewright.compiler.cpu.memory import Layout
 from gatewright.compiler.cpu.sweep import emit_sweep
 from gatewright.compiler.cpu.target import Target
@@ -30,36 +31,6 @@ from gatewright.compiler.kernel import (
     Product,
     Stage,
 )
-
-APART, SHARED_ROWS, SHARED_COLUMNS = range(3)
-"""Threads take whole groups apart, or work on one together and split its loop by rows or by columns."""
-
-PACK, UNPACKED, KEPT = range(3)
-"""Weights are packed by this call, used where they lie, or packed once and kept for later calls."""
-
-
-class Header(NamedTuple):
-    """A call's first arguments. Then come the addresses of the workspace, the packed weights and the tape;
-    of each sequence, with two strides; of each batch tensor, with one; of each weight; and of each total.
-    """
-
-    threads: int
-    sharing: int
-    weights: int
-    flat_loop: int
-    flat_chunks: int
-    reverse: int
-    batch: int
-    steps: int
-    groups: int
-    chunk_steps: int
-    step_rows: int
-    chunk_rows: int
-    tape_rows: int
-    team_bytes: int
-    table: int
-    """The rows in order, their lengths, each group's start, and each group's first tape row at each step."""
-    constants: int
 
 
 class _Crew(NamedTuple):

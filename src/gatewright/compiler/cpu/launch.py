@@ -13,7 +13,8 @@ from torch import Tensor
 from gatewright.compiler.cpu import jit, threads
 from gatewright.compiler.cpu.builder import SIZES
 from gatewright.compiler.cpu.division import FEW_ROWS, Division, divide
-from gatewright.compiler.cpu.emit import APART, KEPT, PACK, SHARED_ROWS, UNPACKED, Header, emit
+from gatewright.compiler.cpu.emit import emit
+from gatewright.compiler.cpu.header import APART, KEPT, PACK, SHARED_ROWS, UNPACKED, Header
 from gatewright.compiler.cpu.matmul import ROUTINES, products
 from gatewright.compiler.cpu.memory import Layout, Pool
 from gatewright.compiler.cpu.target import target

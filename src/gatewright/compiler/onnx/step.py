@@ -1,146 +1,22 @@
 """A traced step as ONNX operators. A node is (rows, width), or (1, width) if all rows share it."""
 
-import hashlib
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import count
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import onnx
-import torch
-from onnx import helper, numpy_helper
+from onnx import helper
 from torch import Tensor
 from torch.nn import Module
 
 from gatewright.compiler import host
 from gatewright.compiler.eager import Step
 from gatewright.compiler.graph import Node, Source, ancestry, total_width
-from gatewright.compiler.lower import ARRAY_DTYPES, DTYPES, Port, Vector, lower
+from gatewright.compiler.lower import DTYPES, Port, Vector, lower
+from gatewright.compiler.onnx.operators import OPERATORS
+from gatewright.compiler.onnx.writer import Writer
 from gatewright.compiler.trace import trace
 from gatewright.compiler.watch import Watch
 from gatewright.errors import CompileError
-
-OPSET = 18
-
-
-class Writer:
-    """An ONNX graph in the making. Values are names; calling it adds an operator."""
-
-    def __init__(self, outer: "Writer | None" = None) -> None:
-        self.graph = onnx.GraphProto(name="step" if outer else "gatewright")
-        self._root: Writer = outer._root if outer else self
-        self._numbers = count()
-        self._constants: dict[Any, str] = {}
-
-    def __call__(self, operator: str, *args: Any, **attributes: Any) -> str:
-        """An argument that is not a name is a constant."""
-        names = [arg if isinstance(arg, str) else self.constant(arg) for arg in args]
-        self.graph.node.append(helper.make_node(operator, names, [self.name(operator)], **attributes))
-        return self.graph.node[-1].output[0]
-
-    def name(self, stem: str) -> str:
-        return f"{stem}_{next(self._root._numbers)}"
-
-    def constant(self, values: Any) -> str:
-        """Equal arrays are stored once, which covers tied weights."""
-        array = values.detach().numpy() if isinstance(values, Tensor) else np.asarray(values)
-        key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
-        known = self._root._constants
-        if key not in known:
-            known[key] = self.name("Constant")
-            self._root.graph.initializer.append(numpy_helper.from_array(array, known[key]))
-        return known[key]
-
-    def cast(self, value: str, dtype: torch.dtype) -> str:
-        return self("Cast", value, to=_element_type(dtype))
-
-    def input(self, name: str, dtype: torch.dtype, *shape: int | str | None) -> str:
-        self.graph.input.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
-        return name
-
-    def output(self, name: str, value: str, dtype: torch.dtype, *shape: int | str | None) -> None:
-        self.graph.node.append(helper.make_node("Identity", [value], [name]))
-        self.graph.output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
-
-    def finish(self) -> bytes:
-        opsets = [helper.make_opsetid("", OPSET)]
-        model = helper.make_model_gen_version(self.graph, opset_imports=opsets, producer_name="gatewright")
-        return model.SerializeToString()
-
-
-def _element_type(dtype: torch.dtype) -> int:
-    return helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=dtype).numpy().dtype)
-
-
-Rule = Callable[..., str]
-"""Takes the writer, the node and its arguments' names."""
-
-
-def _number(node: Node, value: float) -> Any:
-    return np.array(value, ARRAY_DTYPES[node.dtype])
-
-
-def _plain(operator: str) -> Rule:
-    return lambda w, n, *args: w(operator, *args)
-
-
-def _truth(operator: str) -> Rule:
-    return lambda w, n, a, b: w.cast(w(operator, a, b), DTYPES[n.dtype])
-
-
-def _in_float32(operator: str) -> Rule:
-    return lambda w, n, x: w.cast(w(operator, w.cast(x, torch.float32)), DTYPES[n.dtype])
-
-
-def _expm1(w: Writer, n: Node, x: str) -> str:
-    # tanh(x / 2) (exp(x) + 1), in which nothing cancels near zero.
-    return w("Mul", w("Tanh", w("Mul", x, _number(n, 0.5))), w("Add", w("Exp", x), _number(n, 1)))
-
-
-def _log1p(w: Writer, n: Node, x: str) -> str:
-    total = w("Add", x, _number(n, 1))
-    corrected = w("Mul", w("Log", total), w("Div", x, w("Sub", total, _number(n, 1))))
-    extreme = w("Or", w("Equal", total, _number(n, 1)), w("Equal", total, _number(n, math.inf)))
-    return w("Where", extreme, x, corrected)
-
-
-def _remainder(w: Writer, n: Node, a: str, b: str) -> str:
-    rest = w("Mod", a, b, fmod=1)
-    return w("Where", w("Less", w("Mul", rest, b), _number(n, 0)), w("Add", rest, b), rest)
-
-
-OPERATORS: dict[str, Rule] = {
-    **{op: _plain(op.title()) for op in ("add", "sub", "mul", "div", "neg", "abs", "sqrt", "floor", "round")},
-    **{op: _plain(op.title()) for op in ("exp", "log", "sigmoid", "tanh", "sin")},
-    "maximum": _plain("Max"),
-    "minimum": _plain("Min"),
-    "lt": _truth("Less"),
-    "le": _truth("LessOrEqual"),
-    "eq": _truth("Equal"),
-    "ne": lambda w, n, a, b: w.cast(w("Not", w("Equal", a, b)), DTYPES[n.dtype]),
-    "where": lambda w, n, truth, a, b: w("Where", w.cast(truth, torch.bool), a, b),
-    "cast": lambda w, n, x: w.cast(x, DTYPES[n.dtype]),
-    "trunc": lambda w, n, x: w("Mul", w("Sign", x), w("Floor", w("Abs", x))),
-    "remainder": _remainder,
-    "expm1": _expm1,
-    "log1p": _log1p,
-    # onnxruntime has these three in float32 only, in some releases or in all.
-    "erf": _in_float32("Erf"),
-    "atan": _in_float32("Atan"),
-    "cos": lambda w, n, x: w("Cos", x) if n.dtype == "f32" else w("Sin", w("Add", x, math.pi / 2)),
-    "const": lambda w, n: w.constant(_number(n, float.fromhex(n.detail)).reshape(1, 1)),
-    "count": lambda w, n: w.constant(torch.arange(n.start, n.start + n.width, dtype=DTYPES[n.dtype])[None]),
-    "spread": lambda w, n, x: w("Expand", x, [1, n.width]),
-    "part": lambda w, n, x: w("Slice", x, [n.start], [n.start + n.width], [1]),
-    "gather": lambda w, n, x: w("Gather", x, n.detail, axis=1),
-    "sum": lambda w, n, x: w("ReduceSum", x, [1]),
-    "amax": lambda w, n, x: w("ReduceMax", x, [1]),
-    "cumsum": lambda w, n, x: w("CumSum", x, 1),
-    "reverse_cumsum": lambda w, n, x: w("CumSum", x, 1, reverse=1),
-}
-"""Every primitive but `read`, `join` and `product`, which need more than their arguments."""
 
 
 def _has_rows(node: Node) -> bool:
