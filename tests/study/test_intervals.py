@@ -51,14 +51,17 @@ def test_the_level_holds_for_other_kinds_of_noise(noise, cells):
     assert_within_the_level(noise, cells, 6 if noise == "solved or not" else 3, 4000)
 
 
+@pytest.mark.slow
+def test_three_seeds_are_too_few_for_a_task_that_is_solved_or_not():
+    assert false_alarms("solved or not", 11, 3, 4000) == pytest.approx(0.19, abs=0.01)
+
+
 def test_pairing_finds_a_small_difference_under_a_large_effect_of_the_seed():
     results = made_up([[100, 110, 120], [99.0, 108.9, 119.1], [101.0, 111.1, 120.9], [95, 116, 119]])
     assert [standing.finding for standing in results.standings] == [
         *("baseline", "better", "worse", "no clear difference")
     ]
-    assert results.verdict == (
-        "b is better than a. c is worse than a. There is no clear difference between d and a."
-    )
+    assert results.verdict == ("b is better than a. c is worse than a. d shows no clear difference from a.")
 
 
 def test_more_comparisons_ask_for_more_evidence():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from gatewright.study.problems.memory import TASKS, MemoryProblem
 from gatewright.study.results import Results, Standing, lower_is_better
 
 NAMES = {
@@ -54,10 +55,8 @@ def headline(results: Results) -> str:
         if (labels := having(finding))
     ]
     if labels := having("no clear difference"):
-        between = (
-            f"between {labels[0]} and" if len(labels) == 1 else f"between any of {', '.join(labels)} and"
-        )
-        sentences.append(f"There is no clear difference {between} {baseline.label}.")
+        verb = "shows" if len(labels) == 1 else "show"
+        sentences.append(f"{listed(labels)} {verb} no clear difference from {baseline.label}.")
     if labels := having("diverged"):
         sentences.append(f"{listed(labels)} diverged.")
     if baseline.diverged:
@@ -144,6 +143,8 @@ def cautions(results: Results) -> list[str]:
     chance, means = plan.subject.chance, [s.mean for s in standings if s.mean is not None]
     if chance is not None and means and min(means) > _NEAR_CHANCE * chance:
         found.append(f"No cell clearly beats a model with no memory ({number(chance)}). Give more --steps.")
+    if plan.subject.kind in TASKS and 1 < len(plan.seeds) < (wanted := MemoryProblem.default_seeds):
+        found.append(f"On this task, fewer than {wanted} seeds too often call equal cells different.")
     if any(cell["built_in"] and cell["name"] == "elstm" for cell in plan.request["cells"]):
         found.append("The paper that proposed elstm was retracted.")
     return found
