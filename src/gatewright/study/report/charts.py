@@ -121,5 +121,5 @@ def _chart(x_title: str, y_title: str) -> Iterator[tuple[Any, Callable[[], str]]
     style: Any = {name: rcParamsDefault[name] for name in rcParamsDefault if name != "backend"} | _STYLE
     with rc_context(style):
         figure = Figure((4.3, 2.9))
-        axes = figure.add_axes((0.15, 0.16, 0.82, 0.81), xlabel=x_title, ylabel=y_title)
+        axes = figure.add_axes((0.15, 0.16, 0.8, 0.81), xlabel=x_title, ylabel=y_title)
         yield axes, drawn
