@@ -9,6 +9,7 @@ import pytest
 from tiny_models import assert_same_weights
 from tiny_translators import TINY, pairs
 
+import gatewright as gw
 from gatewright.cli.app import run
 
 MODELS = Path(__file__).parents[1] / "models"
@@ -55,6 +56,7 @@ def test_n_best_lists_have_their_line_and_score(command):
     _, out, _ = command("translate model --n-best 2 --json", stdin=SOURCE)
     listed = json.loads(out)["translations"]
     assert [[f"{each['score']:.4f}", each["text"]] for each in listed] == [row[1:] for row in rows[1:]]
+    assert listed[0]["score"] == gw.load("model").translations(SOURCE, n_best=2)[0][0].score
 
 
 def test_the_attention_is_drawn(command):

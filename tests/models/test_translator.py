@@ -47,7 +47,7 @@ def log_probability(network, source, tokens):
 
 
 def test_a_translator_of_format_1_still_translates(model):
-    best = model.translations([SHORT, LONG])
+    best = model.translations([SHORT, LONG], length_penalty=1.0)
     assert [found[0].text for found in best] == [
         "Die Eule sieht eine Kuh.",
         "Die Katze beißt eine Ziege, die Maus mag eine Eule.",
@@ -132,6 +132,20 @@ def test_n_lines_give_n_lines_and_a_blank_gives_a_blank(lines):
 def test_a_string_is_translated_line_by_line_and_a_path_is_read(model, tmp_path):
     (tmp_path / "in.txt").write_text(f"{SHORT}\n\n{LONG}\n")
     assert model.translate(f"{SHORT}\r\n\r\n{LONG}").split("\n") == model.translate(tmp_path / "in.txt")
+
+
+def test_typographic_marks_that_the_model_never_saw_are_read_as_plain_ones(tmp_path):
+    model = gw.train_translator(
+        [("I'm \u201cin\u201d", "a"), ("b", "c")] * 2, tmp_path, valid=[("b", "c")], steps=1
+    )
+    (ids,) = model.encode(["I\u2019m\xa0\u201cin\u201d"])
+    assert model.source_tokenizer.decode(ids) == "I'm \u201cin\u201d"
+
+
+def test_damaged_weights_give_an_error_and_no_translation(model):
+    model.network.bias.data[5] = torch.nan
+    with pytest.raises(gw.GatewrightError, match="no token a finite score"):
+        model.translate(SHORT)
 
 
 def test_the_limit_follows_the_input_and_a_cut_result_is_flagged(model):

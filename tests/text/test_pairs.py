@@ -115,6 +115,7 @@ def test_a_stray_separator_never_shifts_a_pair(tmp_path):
         ("a.csv", "en,de\na,b\n", "en,1", "twice"),
         ("a.csv", "en,de\nA.,B.\nC.,D.\nYes, I.,Ja.\nNo, I.,Nein.\n", None, "put quotes"),
         ("a.csv", "en,de\nYes, I.,Ja.\nNo, I.,Nein.\nA, b.,C.\n", None, "put quotes"),
+        ("a.csv", "id,text\n1,One.\n2,Two.\n", None, "no two columns of sentences"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n', None, "is JSON"),
     ],
 )

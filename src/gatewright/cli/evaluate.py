@@ -41,7 +41,7 @@ def evaluate(
         bool, Option("--per-token", help="Print each token's log-probability instead, as JSON Lines.")
     ] = False,
     beam: options.Beam = 5,
-    length_penalty: options.LengthPenalty = 1.0,
+    length_penalty: options.LengthPenalty = 1.5,
     lowercase: Annotated[bool, Option("--lowercase", help="Ignore case in BLEU and chrF.")] = False,
     columns: Annotated[
         str | None, Option(metavar="A,B", help="A table's source and target, by name or number.")

@@ -69,7 +69,7 @@ def translate(
     n_best: Annotated[
         int | None, Option(metavar="N", help="Write the best N of each line, as: line, score, text.")
     ] = None,
-    length_penalty: options.LengthPenalty = 1.0,
+    length_penalty: options.LengthPenalty = 1.5,
     attention: Annotated[
         Path | None,
         Option(metavar="FILE.svg", help=f"Draw the attention of the first {_MOST_PICTURES} sentences."),

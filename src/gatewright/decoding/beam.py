@@ -28,11 +28,13 @@ def beam_search(
     settings: BeamSettings,
     end: int | None = None,
     banned: Sequence[int] = (),
+    normalised: bool = False,
 ) -> list[list[Hypothesis]]:
     """The best continuations of each source, best first.
 
     The stepper starts with one row a source and is fed `first`. Its rows then stay grouped by source,
     equally many each. A source takes at most its limit of tokens, the end token included.
+    `normalised` says that the stepper's logits are log-probabilities already.
     """
     tokens = np.array(first, np.int64)
     limits = np.broadcast_to(limits, len(tokens))
@@ -43,15 +45,19 @@ def beam_search(
     rows, tokens = sources, tokens[sources]
     totals = np.zeros((len(sources), 1))  # Log-probabilities, [sources, beams]; -inf marks an empty beam.
     kept = np.arange(len(sources))  # Where each live beam stands in the trail's last entry.
+    # Banned ids come in runs, and a slice is filled many times faster than a list of columns.
+    runs = np.split(banned, np.flatnonzero(np.diff(banned) != 1) + 1) if len(banned) else []
     length = 0
     while len(sources):
         stepper.select(rows)
         logits = stepper.step(tokens)
         length += 1
-        offsets = totals - _log_sum_exp(logits).reshape(totals.shape)
+        offsets = totals if normalised else totals - _log_sum_exp(logits).reshape(totals.shape)
+        if normalised and np.isnan(logits[:, 0]).any():
+            raise no_usable_token()
         ended = np.full(totals.shape, -np.inf)
-        if len(banned):
-            logits[:, banned] = -np.inf
+        for run in runs:
+            logits[:, run[0] : run[-1] + 1] = -np.inf
         if end is not None:
             ended = offsets + logits[:, end].reshape(totals.shape)
             logits[:, end] = -np.inf

@@ -12,6 +12,7 @@ MAX_BEAM = 1000
 MAX_TOKENS = 100_000_000  # Length times samples or beam.
 MAX_PROMPT_CHARACTERS = 1_000_000
 DEFAULT_BEAM = 5
+TRANSLATION_PENALTY = 1.5  # At 1, translations come out several percent too short.
 
 
 @dataclass(frozen=True)

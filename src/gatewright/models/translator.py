@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gatewright.cells import CellSpec
 from gatewright.decoding import BeamSettings
-from gatewright.decoding.settings import DEFAULT_BEAM
+from gatewright.decoding.settings import DEFAULT_BEAM, TRANSLATION_PENALTY
 from gatewright.errors import InputError
 from gatewright.metrics import Score, score
 from gatewright.models.attention_picture import Alignment
@@ -33,6 +33,8 @@ from gatewright.text import (
 from gatewright.text.pairs import MAX_SENTENCE_CHARACTERS, MAX_SENTENCE_TOKENS
 
 KIND = "translator"
+# Phones and word processors type these, and a model of plain text has never seen them.
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2013\u2014", '\'\'"""--')
 
 Lines = PathLike[str] | Iterable[str]
 
@@ -70,7 +72,9 @@ class Translator:
         tokens = f"{a.source_vocabulary:,} to {a.target_vocabulary:,} {self.target_tokenizer.kind} tokens"
         return f"<Translator: {self.cell.name}, {a.hidden} units, {tokens}>"
 
-    def translate(self, text: str | Lines, *, beam: int = DEFAULT_BEAM, length_penalty: float = 1.0) -> Any:
+    def translate(
+        self, text: str | Lines, *, beam: int = DEFAULT_BEAM, length_penalty: float = TRANSLATION_PENALTY
+    ) -> Any:
         """A string for a string, line by line; a list for a list of sentences, or for a file's `Path`."""
         best = [found[0] for found in self.translations(text, beam=beam, length_penalty=length_penalty)]
         if notice := cut_notice(best):
@@ -79,7 +83,12 @@ class Translator:
         return "\n".join(texts) if isinstance(text, str) else texts
 
     def translations(
-        self, text: str | Lines, *, beam: int = DEFAULT_BEAM, n_best: int = 1, length_penalty: float = 1.0
+        self,
+        text: str | Lines,
+        *,
+        beam: int = DEFAULT_BEAM,
+        n_best: int = 1,
+        length_penalty: float = TRANSLATION_PENALTY,
     ) -> list[list[Translation]]:
         """For each line, up to `n_best` different translations, best first. A blank line has one, blank."""
         return self.search(self.encode(text), BeamSettings(beam, n_best, length_penalty))
@@ -89,7 +98,7 @@ class Translator:
         pairs: PairSource,
         *,
         beam: int = DEFAULT_BEAM,
-        length_penalty: float = 1.0,
+        length_penalty: float = TRANSLATION_PENALTY,
         lowercase: bool = False,
         encoding: str | None = None,
         columns: str | Sequence[str | int] | None = None,
@@ -124,7 +133,9 @@ class Translator:
             raise InputError(f"Cannot translate {type(text).__name__}. Give a string, or a list of strings.")
         lines = list(map(one_line, text))
         _refuse_long(lines, MAX_SENTENCE_CHARACTERS, "characters")
-        sources = self.source_tokenizer.encode_lines(lines)
+        known = "".join(self.source_tokenizer.pieces)
+        stand_ins = {mark: plain for mark, plain in _PLAIN_MARKS.items() if chr(mark) not in known}
+        sources = self.source_tokenizer.encode_lines(line.translate(stand_ins) for line in lines)
         _refuse_long(sources, MAX_SENTENCE_TOKENS, "tokens")
         return sources
 

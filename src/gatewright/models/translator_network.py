@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from gatewright.cells import CellSpec
 from gatewright.errors import InputError
-from gatewright.layers import Recurrent, linear, linear_cross_entropy
+from gatewright.layers import Recurrent, keep_mask, linear, linear_cross_entropy
 from gatewright.models.network import State
 from gatewright.models.validated import Validated, setting
 
@@ -216,8 +216,4 @@ class TranslatorNetwork(nn.Module):
         rate = self.architecture.dropout
         if not (self.training and rate):
             return x
-        shape = x.shape[1:] if self.architecture.locked_dropout else x.shape
-        # Drawing is the slow part, so each draw of 64 bits serves four units.
-        bits = torch.empty(-(-shape.numel() // 4), dtype=torch.int64, device=x.device).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: shape.numel()].view(shape).to(x.dtype)
-        return x * draws.ge_(rate * 2**16 - 2**15).div_(1 - rate)
+        return x * keep_mask(x, x.shape[1:] if self.architecture.locked_dropout else x.shape, rate)

@@ -35,7 +35,8 @@ class TranslatorStepper:
         features, self._state = self._network.decode(
             torch.from_numpy(tokens)[None], self._memory, self._state
         )
-        return self._network.logits(features[0]).numpy()
+        logits = self._network.logits(features[0])
+        return torch.log_softmax(logits, -1, out=logits).numpy()
 
     def select(self, rows: np.ndarray) -> None:
         sources = np.unique(rows // self._beams)
@@ -57,7 +58,7 @@ def search(
         ids, lengths = padded([sources[index] for index in batch])
         stepper = TranslatorStepper(network, network.encode(ids, lengths))
         limits = list(map(network.architecture.output_limit, lengths.tolist()))
-        results = beam_search(stepper, [END] * len(batch), limits, settings, END, banned)
+        results = beam_search(stepper, [END] * len(batch), limits, settings, END, banned, normalised=True)
         for index, hypotheses in zip(batch, results, strict=True):
             found[index] = hypotheses
     return found

@@ -26,7 +26,8 @@ _KNOWN_LABEL = re.compile(
 )
 _LETTERS = re.compile(r"[^\W\d_]+")
 _SENTENCE_END = re.compile(r"[.!?\u2026\u3002\uff01\uff1f\u061f\u0964]\W*$")
-_CODE = re.compile(r"[\W\d_]*|[!-~]*\d[!-~]*|\w+://\S*")  # a number, a date, an identifier or an address
+# A number, a date, an identifier, an address or Tatoeba's credit.
+_CODE = re.compile(r"[\W\d_]*|[!-~]*\d[!-~]*|\w+://\S*|CC-BY .*")
 
 
 def read_table(
@@ -123,7 +124,7 @@ def _guess(labels: list[str], sample: list[list[str]], path: Path) -> tuple[int,
     if len(sources) == len(targets) == 1 and sources != targets:
         return sources[0], targets[0]
     if len(places) < 2:
-        if len(labels) > 2:
+        if len(labels) > 2 or any(_says(label, "id|index") for label in labels):
             raise InputError(f"{path} has no two columns of sentences: choose them, as in --columns 1,2")
         return 0, 1
     # Columns of a few repeated words, such as a language's code or a topic, come last.

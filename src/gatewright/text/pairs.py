@@ -1,7 +1,6 @@
 """Sentence pairs: from two aligned files, a table, a data set or a list."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -16,9 +15,6 @@ from gatewright.text.tables import is_table
 
 MAX_SENTENCE_CHARACTERS = 20_000
 MAX_SENTENCE_TOKENS = 2_000
-
-# No-break spaces are part of a language's spelling, and stay.
-_SPACES = re.compile("[ \t-\r\x1c-\x1f\x85\u2028\u2029]+")
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,8 @@ _DEFAULTS = PairOptions()
 
 
 def one_line(text: str) -> str:
-    """A sentence as a translator reads and writes it: no line breaks, tabs or runs of spaces."""
-    return _SPACES.sub(" ", normalize(text)).strip()
+    """A sentence as a translator reads and writes it: with single spaces for all white space."""
+    return " ".join(normalize(text).split())
 
 
 def read_pairs(source: PairSource, options: PairOptions = _DEFAULTS, split: str = "train") -> Pairs:

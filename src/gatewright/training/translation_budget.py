@@ -8,8 +8,9 @@ from gatewright.text import TextStatistics
 from gatewright.training import budget
 from gatewright.training.pair_batches import EncodedPairs, PairBatches
 
-_TOKENS_PER_WEIGHT = 1.8  # target tokens trained on, for each weight that one passes through
+_TOKENS_PER_WEIGHT = 3  # target tokens trained on, for each weight that one passes through
 _WEIGHTS_PER_TOKEN = 10  # at most, for each target token of the data
+_RELATIVE_SPEED = 0.8  # against a language model, whose products are larger
 _WIDTHS = [width for width in budget.WIDTHS if width >= 64]
 _FIXED_PIECES = 258
 
@@ -29,6 +30,7 @@ def translation_settings(
 ) -> dict[str, Any]:
     """The settings of a translator for these pairs and a target `vocabulary`. Those in `given` hold."""
     length = pairs.tokens / len(pairs)
+    operations = operations and _RELATIVE_SPEED * operations
 
     def weights(width: int) -> int:
         layers, blocks = given.get("layers", 1), given.get("decoder_blocks", 2)
@@ -50,7 +52,7 @@ def translation_settings(
     batch_tokens = min(budget.within(0.45 * math.sqrt(paid.tokens), 256, 4096), pairs.tokens / 8)
     batch = given.get("batch", max(1, round(batch_tokens / length)))
     epoch = PairBatches(pairs, batch).steps_per_epoch
-    rate = 1.0 if given.get("optimizer") == "sgd" else min(0.008, 0.004 * math.sqrt(192 / paid.width))
+    rate = 1.0 if given.get("optimizer") == "sgd" else 0.007 * math.sqrt(128 / paid.width)
     chosen = {
         "hidden": paid.width,
         "embedding": embedding,
@@ -58,10 +60,9 @@ def translation_settings(
         "feed_forward": 2 * embedding,
         "tied": True,
         "sparse": False,
-        "dropout": round(budget.within(0.13 * math.log(epochs / 2.5), 0, 0.35), 2),
-        "weight_decay": 0.1 if given.get("optimizer", "adamw") == "adamw" else 0.0,
+        "dropout": round(budget.within(0.125 * math.log(epochs / 2), 0, 0.35), 2),
+        "weight_decay": 0.25 if given.get("optimizer", "adamw") == "adamw" else 0.0,
         "lr": float(f"{rate * (budget.FINE_TUNING_RATE if fine_tuning else 1):.2g}"),
-        "warmup": 0.05,
         "batch": batch,
         "steps": max(1, round(epochs * epoch)),
         "validations": min(given.get("epochs", 5), 20),

@@ -1,9 +1,14 @@
 """The settings of a translator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from gatewright.models.validated import setting
 from gatewright.training.settings import Settings
+
+
+def _with_default(name: str, default: object) -> Any:
+    return field(default=default, metadata=Settings.__dataclass_fields__[name].metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +37,7 @@ class TranslationSettings(Settings):
         None, "Units in the layer before the output, or 0 for none.", least=0, most=2**17, group="Model"
     )
 
-    locked_dropout: bool = setting(
-        False, "Share a dropout mask among all steps of a batch.", group="Regularisation"
-    )
+    locked_dropout: bool = _with_default("locked_dropout", False)
     label_smoothing: float = setting(
         0.1,
         "The share of each target that is spread over all tokens.",
@@ -42,6 +45,9 @@ class TranslationSettings(Settings):
         below=1,
         group="Regularisation",
     )
+
+    warmup: float = _with_default("warmup", 0.05)
+    cooldown: float = _with_default("cooldown", 0.9)
 
     valid_pairs: int | None = setting(
         None, "Validate on at most this many pairs, or 0 for all.", least=0, group="Validation"
