@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from gatewright.cli import options
 from gatewright.cli.output import say, write
 
 _PROMPT = "The "
@@ -18,6 +19,7 @@ def demo(
         Path | None, typer.Option("--out", "-o", metavar="MODEL", help="The folder. Else a temporary one.")
     ] = None,
     minutes: Annotated[float, typer.Option(metavar="M", help="How long to train.")] = 1.0,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Train for a minute on Python's own manual, and print a sample. Needs no download."""
     say("Training a character model on the Python reference manual that came with your interpreter.")
@@ -31,7 +33,15 @@ def demo(
     out = out or Path(tempfile.mkdtemp(prefix="gatewright-demo-"))
     with Display(samples=False) as display:
         text = iter(["\n\n".join(paragraphs)])
-        model = train(text, out, minutes=minutes, tokens="char", callback=display, started=context.obj)
+        model = train(
+            text,
+            out,
+            minutes=minutes,
+            tokens="char",
+            overwrite=overwrite,
+            callback=display,
+            started=context.obj,
+        )
     write(f"\n{model.generate(_PROMPT, length=500, temperature=0.7)}\n\n")
     write(
         "Next:\n"
