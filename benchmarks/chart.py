@@ -25,17 +25,19 @@ def draw(results):
         for position, cell in enumerate(names):
             if ratios := speedups(results, cell, mode):
                 mean = geometric_mean(ratios)
-                axes.barh(position, mean, height=0.7, color=colour)
+                axes.barh(position, mean - 1, left=1, height=0.7, color=colour)
                 axes.plot(ratios, [position + 0.22] * len(ratios), ".", color="#333333", markersize=4)
                 axes.annotate(f"{mean:.1f}x", (mean, position), (3, 0), textcoords="offset points", size=9)
         axes.axvline(1, color="#666666", linewidth=0.8, linestyle="--")
         axes.set_title(mode.capitalize(), loc="left", size=11)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.margins(x=0.12)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.use_sticky_edges = False
     panels[0].set_yticks(range(len(names)), [f"{cell}\nvs {rival(results, cell)}" for cell in names], size=8)
     panels[0].invert_yaxis()
     figure.supxlabel(
-        "Times as fast as the fastest peer. Bars are geometric means, dots are single shapes.\n"
+        "Times as fast as the fastest peer. Bars are geometric means, dots are single shapes; log scale.\n"
         f"{results['processor']}; threads: {results['threads']}",
         size=9,
     )

@@ -104,6 +104,14 @@ def measure(cell, shape, mode, options):
     return {"cell": cell, "shape": shape, "mode": mode, "flop": case.flop, "ms": ms, "peers": peers}
 
 
+def share_best_times(rows):
+    """Two of our layers face torch's LSTM, whose time moves from minute to minute: it gets its better one."""
+    timed = [row for row in rows if "ms" in row["peers"].get("torch", {})]
+    for one, other in product(timed, timed):
+        if len({(AGAINST_TORCH[row["cell"]], tuple(row["shape"]), row["mode"]) for row in (one, other)}) == 1:
+            one["peers"]["torch"]["ms"] = min(row["peers"]["torch"]["ms"] for row in (one, other))
+
+
 def processor():
     listing = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
@@ -148,6 +156,7 @@ def main():
     }
     for case in product(options.cells, options.shapes, options.modes):
         results["rows"].append(row := measure(*case, options))
+        share_best_times(results["rows"])
         print(*case, f"{row['ms']:.3g} ms", file=sys.stderr)
         if options.output:  # after every case, so that a stopped run keeps what it has
             options.output.write_text(json.dumps(results, indent=1) + "\n")

@@ -36,25 +36,18 @@ def summary(results):
 
 
 def detail(results, mode):
-    rows = [row for row in results["rows"] if row["mode"] == mode]
-    peers = list(dict.fromkeys(name for row in rows for name in row["peers"]))
+    rows = {(row["cell"], tuple(row["shape"])): row for row in results["rows"] if row["mode"] == mode}
+    shapes = list(dict.fromkeys(shape for _, shape in rows))
 
-    def milliseconds(peer):
-        return "" if peer is None else f"{peer['ms']:.2f}" if "ms" in peer else "failed"
-
-    def line(row):
+    def entry(row):
+        if row is None:
+            return ""
         best = fastest_peer(row)
-        return [
-            row["cell"],
-            ", ".join(map(str, row["shape"])),
-            milliseconds(row),
-            *(milliseconds(row["peers"].get(name)) for name in peers),
-            f"{best[1] / row['ms']:.2f}x" if best else "",
-            f"{row['flop'] / row['ms'] / 1e6 / results['peak_gflops']:.0%}",
-        ]
+        ratio = f"{best[1] / row['ms']:.2f}x {best[0]}, " if best else ""
+        return f"{row['ms']:.3g} ms, {ratio}{row['flop'] / row['ms'] / 1e6 / results['peak_gflops']:.0%}"
 
-    header = [f"{mode.capitalize()}, ms", "Steps, batch, units", "Ours", *peers, "Speed-up", "Of the peak"]
-    return table(header, map(line, rows))
+    lines = [[cell, *(entry(rows.get((cell, shape))) for shape in shapes)] for cell in cells(results)]
+    return table([mode.capitalize(), *(", ".join(map(str, shape)) for shape in shapes)], lines)
 
 
 def markdown(results):
@@ -62,7 +55,8 @@ def markdown(results):
     setting = (
         f"{results['processor']}; threads: {results['threads']}; float32; {versions}. "
         f"Matrix-product peak: {results['peak_gflops']:.0f} GFLOP/s. "
-        "Speed-ups are over the fastest peer at each shape."
+        "For each shape (steps, batch, units): our time, the speed-up over the fastest peer, and the share "
+        "of the peak."
     )
     modes = [mode for mode in MODES if any(row["mode"] == mode for row in results["rows"])]
     failures = [
