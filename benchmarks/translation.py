@@ -26,7 +26,7 @@ from gatewright.training import translation
 from gatewright.training.optimizer import Optimizer
 from gatewright.training.translation_settings import TranslationSettings
 
-BEAM, RATE = 5, 1e-4
+BEAM, PENALTY, RATE = 5, 1.5, 1e-4
 
 
 class TorchLSTM(nn.Module):
@@ -80,11 +80,15 @@ def plain_search(network, sources, banned, batch_size):
             totals, chosen = scores.add_(totals.view(-1, 1)).view(len(places), -1).topk(BEAM)
             counted = endings >= torch.cat([totals, endings], 1).topk(BEAM).values[:, -1:]
             ended += counted.sum(1)
-            top, beam = (endings.where(counted | (limits <= length)[:, None], -torch.inf) / length).max(1)
+            top, beam = (
+                endings.where(counted | (limits <= length)[:, None], -torch.inf) / length**PENALTY
+            ).max(1)
             for row in (top > best).nonzero()[:, 0].tolist():
                 results[places[row]] = history[row * beams + beam[row], 1:].tolist()
             best = best.maximum(top)
-            done = (totals[:, 0] / limits <= best) | ((totals[:, 0] / length <= best) & (ended >= BEAM))
+            done = (totals[:, 0] / limits**PENALTY <= best) | (
+                (totals[:, 0] / length**PENALTY <= best) & (ended >= BEAM)
+            )
             going = (~done & (limits > length)).nonzero()[:, 0]
             rows = (chosen[going] // scores.shape[1] + beams * going[:, None]).flatten()
             history = torch.cat([history[rows], (chosen[going] % scores.shape[1]).view(-1, 1)], 1)
@@ -120,7 +124,7 @@ def time_search(model, corpus, rounds):
         in_plain_torch(model.network),
     )
     found = {}
-    jobs = {"Gatewright": lambda: found.update(ours=model.search(sources, BeamSettings(BEAM)))}
+    jobs = {"Gatewright": lambda: found.update(ours=model.search(sources, BeamSettings(BEAM, 1, PENALTY)))}
     for size in (64, 128):
         jobs[f"PyTorch, {size} a batch"] = lambda size=size: found.update(
             theirs=plain_search(plain.eval(), sources, torch.tensor(banned), size)

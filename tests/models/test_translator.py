@@ -57,7 +57,13 @@ def test_a_translator_of_format_1_still_translates(model):
     assert saved.keys() == {field.name for field in fields(TranslatorArchitecture)}
 
 
-@pytest.mark.parametrize("cell", [*BUILT_IN, "lstm(proj_size=3)"])
+UNUSUAL = ["gru", "sru", "phased", "lstm(proj_size=3)"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [*UNUSUAL, *(pytest.param(name, marks=pytest.mark.slow) for name in BUILT_IN if name not in UNUSUAL)],
+)
 def test_the_search_scores_as_the_whole_sequence_does_with_any_cell(model, cell):
     network = untrained(model, cell, layers=2, length_ratio=0.1)
     sources = [np.array([2, 3, 4, 5, 6]), np.array([7])]

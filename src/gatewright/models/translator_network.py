@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gatewright.cells import CellSpec
+from gatewright.compiler import Scanner
 from gatewright.errors import InputError
 from gatewright.layers import Recurrent, keep_mask, linear, linear_cross_entropy
 from gatewright.models.network import State
@@ -63,7 +64,9 @@ class Memory(NamedTuple):
     values: tuple[Tensor, ...]
 
     def select(self, sources: Tensor) -> "Memory":
-        keys, values = (tuple(part[sources] for part in parts) for parts in (self.keys, self.values))
+        keys, values = (
+            tuple(part.index_select(0, sources) for part in parts) for parts in (self.keys, self.values)
+        )
         return Memory(self.summary[sources], self.mask[sources], keys, values)
 
 
@@ -101,8 +104,19 @@ class RecurrentBlock(nn.Module):
         return self.after(self.projection(y)), (last,) if isinstance(last, Tensor) else tuple(last)
 
 
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """What queries of (steps, rows, width) find. Neighbouring rows, as in a beam, may share a source."""
+    found = F.scaled_dot_product_attention(_by_head(queries, keys), keys, values, mask)
+    return found.unflatten(2, (queries.shape[0], -1)).permute(2, 0, 3, 1, 4).reshape(queries.shape)
+
+
+def _by_head(queries: Tensor, keys: Tensor) -> Tensor:
+    parts = queries.unflatten(2, (keys.shape[1], -1)).unflatten(1, (keys.shape[0], -1))
+    return parts.permute(1, 3, 0, 2, 4).flatten(2, 3)  # (sources, heads, steps * beams, width of a head)
+
+
 class Attention(nn.Module):
-    """Scaled dot products in several heads. Neighbouring rows, such as a beam's, may share one source."""
+    """Scaled dot products in several heads."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -115,18 +129,15 @@ class Attention(nn.Module):
     def keys_and_values(self, encoded: Tensor) -> tuple[Tensor, ...]:
         return self.key_value(encoded).unflatten(2, (2, self.heads, -1)).permute(2, 1, 3, 0, 4).unbind()
 
+    def queries(self, x: Tensor) -> Tensor:
+        return self.query(self.norm(x))
+
     def forward(self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-        found = F.scaled_dot_product_attention(self._queries(x, keys.shape[0]), keys, values, mask)
-        found = found.unflatten(2, (x.shape[0], -1)).permute(2, 0, 3, 1, 4)
-        return self.output(found.reshape(x.shape))
+        return self.output(attend(self.queries(x), keys, values, mask))
 
     def weights(self, x: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
         """(sources, heads, target steps, source steps)."""
-        return (self._queries(x, keys.shape[0]) @ keys.mT / keys.shape[-1] ** 0.5 + mask).softmax(-1)
-
-    def _queries(self, x: Tensor, sources: int) -> Tensor:
-        queries = self.query(self.norm(x)).unflatten(2, (self.heads, -1)).unflatten(1, (sources, -1))
-        return queries.permute(1, 3, 0, 2, 4).flatten(2, 3)  # (sources, heads, steps * beams, width)
+        return (_by_head(self.queries(x), keys) @ keys.mT / keys.shape[-1] ** 0.5 + mask).softmax(-1)
 
 
 class TranslatorNetwork(nn.Module):
@@ -155,6 +166,7 @@ class TranslatorNetwork(nn.Module):
         self.decoder_norm = nn.LayerNorm(width)
         self.output = None if a.tied else table(a.target_vocabulary)
         self.bias = nn.Parameter(torch.zeros(a.target_vocabulary))
+        self.scanner = Scanner()
 
     @property
     def output_weight(self) -> Tensor:
@@ -190,8 +202,7 @@ class TranslatorNetwork(nn.Module):
 
         Every source has equally many rows of `tokens`. Each block's attention is appended to `weights`.
         """
-        x = self.embed(self.target_embedding, tokens)
-        x = (x.unflatten(1, (memory.summary.shape[0], -1)) + memory.summary[:, None]).flatten(1, 2)
+        x = self.start(tokens, memory)
         states = []
         for place, (block, attention) in enumerate(zip(self.decoder, self.attention, strict=True)):
             y, last = block(x, None if state is None else state[place], lengths)
@@ -200,9 +211,18 @@ class TranslatorNetwork(nn.Module):
             if weights is not None:
                 weights.append(attention.weights(x, memory.keys[place], memory.mask))  # type: ignore[operator]
             x = x + self._drop(attention(x, memory.keys[place], memory.values[place], memory.mask))
+        return self.features(x), tuple(states)
+
+    def start(self, tokens: Tensor, memory: Memory) -> Tensor:
+        """The decoder's stream before its first block."""
+        x = self.embed(self.target_embedding, tokens)
+        return (x.unflatten(1, (memory.summary.shape[0], -1)) + memory.summary[:, None]).flatten(1, 2)
+
+    def features(self, x: Tensor) -> Tensor:
+        """From the stream after the last attention."""
         if self.feed_forward is not None:
             x = x + self._drop(self.feed_forward(x))
-        return self.decoder_norm(x), tuple(states)
+        return self.decoder_norm(x)
 
     def logits(self, features: Tensor) -> Tensor:
         """A score for every token of the target vocabulary."""

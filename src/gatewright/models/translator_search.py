@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from gatewright.decoding import BeamSettings, Hypothesis, beam_search
-from gatewright.models.network import State
-from gatewright.models.translator_network import Memory, TranslatorNetwork
+from gatewright.models.translator_network import TranslatorNetwork
+from gatewright.models.translator_stepper import TranslatorStepper
 from gatewright.text import END
 
-# A batch is large enough to repay packing the weights at each step, and small enough to bound the memory.
+# A batch is large enough to repay the work in Python at each step, and small enough to bound the memory.
 _MOST_ROWS, _MOST_TOKENS = 640, 8192
 
 
@@ -21,31 +21,6 @@ def padded(sentences: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
     table = np.full((len(sentences), lengths.max() + 1), END, np.int64)
     table[np.arange(table.shape[1]) < lengths[:, None]] = np.concatenate(sentences)
     return torch.from_numpy(table.T.copy()), torch.from_numpy(lengths + 1)
-
-
-class TranslatorStepper:
-    """A `decoding.Stepper` with one row a source at first. The rows of a source share its memory."""
-
-    def __init__(self, network: TranslatorNetwork, memory: Memory) -> None:
-        self._network, self._memory = network, memory
-        self._state: tuple[State, ...] | None = None
-        self._beams = 1
-
-    def step(self, tokens: np.ndarray) -> np.ndarray:
-        features, self._state = self._network.decode(
-            torch.from_numpy(tokens)[None], self._memory, self._state
-        )
-        logits = self._network.logits(features[0])
-        return torch.log_softmax(logits, -1, out=logits).numpy()
-
-    def select(self, rows: np.ndarray) -> None:
-        sources = np.unique(rows // self._beams)
-        self._beams = len(rows) // len(sources)
-        if len(sources) < len(self._memory.summary):
-            self._memory = self._memory.select(torch.from_numpy(sources))
-        if self._state is not None:
-            index = torch.from_numpy(rows)
-            self._state = tuple(tuple(part.index_select(1, index) for part in block) for block in self._state)
 
 
 @torch.no_grad()
