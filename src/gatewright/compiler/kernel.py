@@ -121,4 +121,4 @@ def _describe(stage: Stage) -> str:
         return f"gradient {stage.height} x {stage.width}"
     count = sum(step.op not in ("load", "store", "const") for sweep in stage.sweeps for step in sweep.code)
     passes = "1 pass" if len(stage.sweeps) == 1 else f"{len(stage.sweeps)} passes"
-    return f"{count} operations fused in {passes}" if count else "copy"
+    return f"{count} operation{'s' * (count > 1)} in {passes}" if count else "copy"
