@@ -60,6 +60,12 @@ STEPS = {
     ),
     "powers": total(torch.square, lambda x: x**3, lambda x: (x.abs() + 1) ** -1.5, lambda x: x.abs() ** 0.3),
     "roots": total(*(lambda x, f=f: f(x * x + 1) for f in (torch.sqrt, torch.rsqrt, torch.reciprocal))),
+    "rarer": total(
+        torch.nan_to_num,
+        lambda x: x.sigmoid().logit(),
+        lambda x: x.detach().heaviside(x.detach()),
+        lambda x: torch.mul(*torch.var_mean(x, 1, keepdim=True)) * x,
+    ),
     "learned power": lambda s, a, b, h: a.sigmoid() ** s.vector * s.vector**b,
     "prelu": lambda s, a, b, h: F.prelu(a, s.vector) + F.prelu(b, s.scalar[None]),
     "glu": lambda s, a, b, h: F.glu(torch.cat([a, b], -1)),
@@ -113,7 +119,9 @@ STEPS = {
     "custom function": lambda s, a, b, h: (
         StraightThrough.apply(3 * a) @ StraightThrough.apply(3 * s.matrix)
     ).tanh(),
-    "dropout": lambda s, a, b, h: F.dropout(a, 0.3) + 0.1 * torch.randn_like(b) + F.dropout(h, 0.5),
+    "dropout": lambda s, a, b, h: (
+        F.dropout(a, 0.3) + 0.1 * torch.randn_like(b) + F.dropout(h, 0.5) * torch.bernoulli(a.sigmoid())
+    ),
     "no recurrence": lambda s, a, b, h: torch.zeros_like(h) + s.vector,
     "identity": lambda s, a, b, h: h,
 }

@@ -176,6 +176,9 @@ class _Lowering:
 
     def _draw(self, call: Call, view: View) -> Symbol:
         method, args = DRAWS[call.name](*call.args) if call.name in DRAWS else ("", ())
+        if method == "bernoulli_" and isinstance(args[0], View) and args[0].dtype == view.dtype:
+            uniform = call._replace(function=torch.ops.aten.uniform_.default, args=call.args[:1])
+            return self._draw(uniform, view) < self._symbol(args[0])
         if not method or any(isinstance(arg, View) for arg in args) or call.kwargs.get("generator"):
             raise CompileError("draws from a distribution that it cannot sample ahead")
         if view.shape[:1] != (self.recording.rows,) or view.strides != torch.empty(view.shape).stride():

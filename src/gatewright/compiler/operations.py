@@ -4,6 +4,7 @@ The rows named `_backward` are operations that autograd calls; the compiler deri
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -88,6 +89,13 @@ def _power(base: Any, exponent: Any) -> Symbol:
         return 1 / _power(base, -exponent)
     factors = [base] * int(exponent) + ([sqrt(base)] if exponent % 1 else [])
     return reduce(lambda a, b: a * b, factors, base.algebra.constant(1))
+
+
+def _nan_to_num(x: Symbol, nan: Any = None, above: Any = None, below: Any = None) -> Symbol:
+    most = sys.float_info.max if x.algebra.dtype == "f64" else (2 - 2**-23) * 2**127
+    x = equal(x, math.inf).where(most if above is None else above, x)
+    x = equal(x, -math.inf).where(-most if below is None else below, x)
+    return equal(x, x).where(x, nan or 0)
 
 
 def _softplus(x: Symbol, beta: float = 1, threshold: float = 20) -> Symbol:
@@ -263,6 +271,10 @@ RULES: dict[str, Callable[..., Any]] = {op: _primitive(op) for op in PRIMITIVES}
     "atan": lambda x: x.apply("atan"),
     "asinh": lambda x: _sign(x) * log1p(absolute(x) + x * x / (1 + sqrt(1 + x * x))),
     "atanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
+    "logit": lambda x: log(x / (1 - x)),
+    "logit_backward": lambda g, x: (x * (1 - x) >= 0).where(g / (x * (1 - x)), math.nan),
+    "heaviside": lambda x, at_zero: equal(x, 0).where(at_zero, x > 0),
+    "nan_to_num": _nan_to_num,
     "ceil": lambda x: -floor(-x),
     "round": lambda x: x.apply("round"),
     "frac": lambda x: x - x.apply("trunc"),
@@ -325,6 +337,10 @@ RULES: dict[str, Callable[..., Any]] = {op: _primitive(op) for op in PRIMITIVES}
     "sum": lambda x, dim=None, keepdim=False, dtype=None: summed(x, dim, keepdim),
     "mean": _mean,
     "var": _variance,
+    "var_mean": lambda x, dim=None, correction=None, keepdim=False: (
+        _variance(x, dim, correction, keepdim),
+        _mean(x, dim, keepdim),
+    ),
     "std": lambda *args, **kwargs: sqrt(_variance(*args, **kwargs)),
     "amax": lambda x, dim=None, keepdim=False: reduced("amax", x, dim, keepdim),
     "amin": lambda x, dim=None, keepdim=False: -reduced("amax", -x, dim, keepdim),
