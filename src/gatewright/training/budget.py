@@ -130,7 +130,8 @@ def language_settings(
     validated = _VALIDATION_SHARE * paid.tokens * 3 * weights(paid.width) / weights(paid.width, vocabulary)
     # A model learns its text by heart the sooner, the more often it reads it and the larger it is.
     crowding = epochs * math.sqrt(weights(paid.width) / tokens)
-    dropout = within(0.14 * math.log(crowding / 1.8), 0, 0.5)
+    # A narrow model has no units to spare.
+    dropout = within(0.14 * math.log(crowding / 1.8), 0, min(0.5, paid.width / 320))
     # Few vectors hold too little to learn a text by heart, and dropping from them only blurs the input.
     on_embedding = None if "dropout" in given else round(dropout * min(1, vocabulary / _LARGE_VOCABULARY), 2)
     optimizer = given.get("optimizer", "adamw")
