@@ -41,7 +41,7 @@ def score(
         str | None, Option(metavar="NAME", help="A hub name or a folder. Default: BLEURT-20.")
     ] = None,
     device: Annotated[str | None, Option(metavar="NAME", help="cpu or cuda. Default: a GPU if any.")] = None,
-    encoding: Annotated[str | None, Option(metavar="NAME", help="The encoding, if it is not UTF-8.")] = None,
+    encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
     """Score texts against references with BLEU, chrF, BERTScore or BLEURT."""

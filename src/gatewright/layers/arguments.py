@@ -52,7 +52,7 @@ class Layout:
 
     def state(self, state: Any, names: Sequence[str], like: Sequence[Tensor], cells: int) -> Tensors:
         """The caller's state as tensors of (cells, batch, width); `like` is one cell's initial state."""
-        tensors = tuple(state) if isinstance(state, tuple | list) else (state,)
+        tensors = as_tuple(state)
         if len(tensors) != len(names):
             raise ArgumentError(f"`state` must hold the tensors ({', '.join(names)}), not {len(tensors)}")
         checked = []
@@ -109,6 +109,11 @@ class Layout:
             )
         # A copy, since the backward pass reads it later.
         return None if min(values, default=steps) == steps else torch.tensor(values)
+
+
+def as_tuple(state: Any) -> Tensors:
+    """A cell of one state may give and take a bare tensor."""
+    return tuple(state) if isinstance(state, tuple | list) else (state,)
 
 
 def _describe(value: Any) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gatewright.cells import Cell, CellSpec, resolve
 from gatewright.errors import EagerWarning, GatewrightError, InputError
+from gatewright.layers.arguments import as_tuple
 from gatewright.layers.recurrent import Recurrent
 from gatewright.text.limits import check_range
 
@@ -59,7 +60,7 @@ def _check(spec: CellSpec, input_size: int, hidden_size: int) -> Check:
     compiles = ": eager, because" not in plan
     x = torch.randn(LONG_STEPS, 2, input_size, requires_grad=True)
     y, _, history = rnn(x, all_states=True)
-    largest_state = max(map(_largest, (y, *_flat(history))))
+    largest_state = max(map(_largest, (y, *as_tuple(history))))
     largest_gradient = _largest(_gradients(y.sum(), [x])[0])
     x = torch.randn(TIMED_STEPS, TIMED_BATCH, input_size, requires_grad=True)
     compiled_ms, eager_ms = _training_ms(rnn, x, "auto") if compiles else None, _training_ms(rnn, x, "eager")
@@ -99,7 +100,7 @@ def _errors(rnn: Recurrent, x: Tensor) -> tuple[float, float]:
         rnn.backend = backend
         y, state = rnn(x)
         return torch.stack(
-            [(value * torch.rand(value.shape)).sum().double() for value in (y, *_flat(state))]
+            [(value * torch.rand(value.shape)).sum().double() for value in (y, *as_tuple(state))]
         ).sum()
 
     move(1e-3)  # Weights that start at zero would hide whole terms.
@@ -133,10 +134,6 @@ def _training_ms(rnn: Recurrent, x: Tensor, backend: str) -> float:
 
 def _gradients(loss: Tensor, leaves: list[Tensor]) -> tuple[Tensor, ...]:
     return torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True)
-
-
-def _flat(state: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return state if isinstance(state, tuple) else (state,)
 
 
 def _largest(tensor: Tensor) -> float:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import PackedSequence
 
 from gatewright.cells import Cell
+from gatewright.cells.lstm import lstm_update
 from gatewright.compiler import Scanner, Tensors
 from gatewright.layers.stack import Stack
 
@@ -38,9 +39,7 @@ class _TorchCell(Cell):
             )
         # torch.lstm_cell would refuse a projected h.
         gates = F.linear(x, self.weight_ih, self.bias_ih) + F.linear(h, self.weight_hh, self.bias_hh)
-        i, f, g, o = gates.chunk(4, dim=-1)
-        c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
-        h = torch.sigmoid(o) * torch.tanh(c)
+        h, c = lstm_update(gates.chunk(4, dim=-1), c)
         return h if self.weight_hr is None else F.linear(h, self.weight_hr), c
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gatewright.compiler import Tensors
 from gatewright.errors import InputError
+from gatewright.layers.arguments import as_tuple
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class CellStep:
 
 def _name_results(cell: Any, results: Any, state: Tensors) -> dict[str, Tensor]:
     names = cell.state if cell.output in (None, *cell.state) else (cell.output, *cell.state)
-    results = tuple(results) if isinstance(results, tuple | list) else (results,)
+    results = as_tuple(results)
     if len(results) != len(names) or not all(isinstance(result, Tensor) for result in results):
         got = ", ".join(type(result).__name__ for result in results)
         raise InputError(

@@ -8,6 +8,7 @@ from typing import Any
 
 from gatewright.errors import InputError
 from gatewright.text import normalize, read_lines
+from gatewright.text.reader import are_aligned
 
 File = str | PathLike[str]
 Candidates = File | Iterable[str]
@@ -59,15 +60,14 @@ def _beside_files(
 ) -> tuple[list[str], list[Any]]:
     """The candidates, and for each its line of every file."""
     columns = [_read(file, encoding) for file in files]
-    length = min(len(lines) for lines in (texts, *columns))
-    # Blank lines past the end of the shortest file are an editor's doing, and misalign nothing.
-    if any(line.strip() for lines in (texts, *columns) for line in lines[length:]):
+    if not are_aligned([texts, *columns]):
         file, lines = max(zip(files, columns, strict=True), key=lambda found: abs(len(found[1]) - len(texts)))
         raise InputError(
             f"{name} has {len(texts):,} lines and {file} has {len(lines):,}: "
             "give one reference line for each candidate line"
         )
-    return texts[:length], list(zip(*columns, strict=False))[:length]
+    entries = list(zip(*columns, strict=False))[: len(texts)]
+    return texts[: len(entries)], entries
 
 
 def _are_files(entries: list[Any], named: bool) -> bool:

@@ -5,6 +5,7 @@ from torch.nn import functional as F
 
 from gatewright.compiler.onnx import OnnxStep, Writer
 from gatewright.models import export_parts as parts
+from gatewright.models import flat_state
 from gatewright.models.language import KIND
 from gatewright.models.network import LanguageNetwork
 from gatewright.models.stepper import first_step, token_step
@@ -48,7 +49,7 @@ def _check(graph: bytes, network: LanguageNetwork, first: dict[str, torch.Tensor
             tokens[steps // 2, 1::2] = END
             inputs = {"tokens": tokens} | named
             features, state = network(tokens, state)
-            named = parts.name_state(network.recurrent.cells, parts.cell_by_cell(state))
+            named = parts.name_state(network.recurrent.cells, flat_state.cell_by_cell(state))
             logits = F.linear(features, network.output_weight, network.bias)
             check(inputs, {"logits": logits} | parts.as_next(named))
     return check.difference

@@ -12,6 +12,7 @@ from gatewright.compiler.onnx import OnnxStep, Writer
 from gatewright.layers import Recurrent
 from gatewright.layers.step import CellStep
 from gatewright.models import export_parts as parts
+from gatewright.models import flat_state
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,7 @@ class _PaddedStep:
 
 def first_state(layer: Recurrent) -> dict[str, Tensor]:
     """The initial state of one row."""
-    cells: Any = layer.cells
-    return parts.name_state(cells, [part for cell in cells for part in cell.initial_state(_example(cell)[0])])
+    return parts.name_state(layer.cells, flat_state.initial(layer, _example(layer)[0]))
 
 
 def real_positions(w: Writer, sequence: str, lengths: str) -> str:
@@ -98,7 +98,7 @@ def _check(graph: bytes, layer: Recurrent, first: dict[str, Tensor]) -> float:
             x = torch.randn(*grid, layer.input_size, dtype=_example(layer).dtype)
             inputs = {"x": x, "lengths": lengths} | named
             y, state = layer(x, state, lengths)
-            named = parts.name_state(layer.cells, parts.cell_by_cell(state))
+            named = parts.name_state(layer.cells, flat_state.cell_by_cell(state))
             check(inputs, {"y": y} | parts.as_next(named))
     return check.difference
 

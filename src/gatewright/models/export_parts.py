@@ -34,12 +34,6 @@ def name_state(cells: Iterable[Any], parts: Sequence[Tensor]) -> dict[str, Tenso
     return dict(zip(names, parts, strict=True))
 
 
-def cell_by_cell(state: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """From a state as a layer returns it."""
-    stacked = [state] if isinstance(state, Tensor) else state
-    return tuple(part for cell in zip(*stacked, strict=True) for part in cell)
-
-
 def as_next(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A state under the names that it has as an output."""
     return {f"next_{name}": part for name, part in state.items()}

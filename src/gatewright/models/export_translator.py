@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from gatewright.compiler import Tensors
 from gatewright.compiler.onnx import OnnxStep, Writer
 from gatewright.models import export_parts as parts
+from gatewright.models import flat_state
 from gatewright.models.export_layer import first_state, real_positions, write_layer
 from gatewright.models.translator import KIND
 from gatewright.models.translator_network import Memory, TranslatorNetwork
@@ -116,7 +117,7 @@ def _check(encoder: bytes, decoder: bytes, network: TranslatorNetwork, first: Ma
         for tokens in torch.randint(a.target_vocabulary, (3, sources * beams)):
             inputs, weights = {"tokens": tokens} | remembered | named, list[Tensor]()
             features, state = network.decode(tokens[None], memory, state, weights=weights)
-            flat = [part for block in state for part in parts.cell_by_cell(block)]
+            flat = [part for block in state for part in flat_state.cell_by_cell(block)]
             named = parts.name_state(_decoder_cells(network), flat)
             expected = {
                 "logits": F.linear(features[0], network.output_weight, network.bias),
@@ -146,11 +147,8 @@ def _flat(memory: Memory) -> list[Tensor]:
 
 
 def _block_step(block: Any, inputs: Mapping[str, Tensor], state: Tensors) -> tuple[Tensors, Tensors]:
-    count = len(state) // block.recurrent.num_layers
-    y, last = block(
-        inputs["x"][None], tuple(torch.stack(state[index::count]) for index in range(count)), None
-    )
-    return (y[0],), parts.cell_by_cell(last)
+    y, last = block(inputs["x"][None], flat_state.stacked(block.recurrent, state), None)
+    return (y[0],), flat_state.cell_by_cell(last)
 
 
 def _apply(w: Writer, x: str, width: int, dtype: torch.dtype, *modules: nn.Module) -> str:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from gatewright.cells import CellSpec
 from gatewright.compiler import Scanner
 from gatewright.errors import InputError
-from gatewright.layers import Recurrent, keep_mask, linear, linear_cross_entropy
+from gatewright.layers import Recurrent, as_tuple, keep_mask, linear, linear_cross_entropy
 from gatewright.models.validated import Validated, setting
 from gatewright.text import END
 
@@ -99,7 +99,7 @@ class LanguageNetwork(nn.Module):
         y = self._drop(y, a.dropout)
         if self.projection is not None:
             y = linear(y, self.projection.weight)
-        return y, (last,) if isinstance(last, Tensor) else tuple(last)
+        return y, as_tuple(last)
 
     def logits(self, features: Tensor) -> Tensor:
         """A score for every token of the vocabulary."""

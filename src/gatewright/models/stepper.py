@@ -8,19 +8,16 @@ import torch
 from torch import Tensor
 
 from gatewright.compiler import Tensors
+from gatewright.models import flat_state
 from gatewright.models.network import LanguageNetwork
 from gatewright.text import END
 
 
 def token_step(network: Any, inputs: Mapping[str, Tensor], state: Tensors) -> tuple[Tensors, Tensors]:
     """All layers and the output as one step, from an embedded token to logits. States go by layer."""
-    count = len(state) // network.architecture.layers
-    stacked = tuple(torch.stack(state[index::count]) for index in range(count))
     reset = inputs["reset"][None] if "reset" in inputs else None
-    features, stacked = network.advance(inputs["x"][None], stacked, reset)
-    return (network.logits(features[0]),), tuple(
-        part for layer in zip(*stacked, strict=True) for part in layer
-    )
+    features, last = network.advance(inputs["x"][None], flat_state.stacked(network.recurrent, state), reset)
+    return (network.logits(features[0]),), flat_state.cell_by_cell(last)
 
 
 @torch.no_grad()
@@ -28,8 +25,7 @@ def first_step(network: LanguageNetwork) -> tuple[dict[str, Tensor], Tensors]:
     """Example inputs for `token_step`, and the initial state, for one row."""
     x = network.bias.new_zeros(1, 1, network.recurrent.input_size)
     inputs = {"x": x, "reset": x[..., :1].bool()} if network.architecture.lines else {"x": x}
-    cells: Any = network.recurrent.cells
-    return inputs, tuple(part for cell in cells for part in cell.initial_state(x[0]))
+    return inputs, flat_state.initial(network.recurrent, x[0])
 
 
 class LanguageStepper:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from gatewright.cells import CellSpec
 from gatewright.compiler import Scanner
 from gatewright.errors import InputError
-from gatewright.layers import Recurrent, keep_mask, linear, linear_cross_entropy
+from gatewright.layers import Recurrent, as_tuple, keep_mask, linear, linear_cross_entropy
 from gatewright.models.network import State
 from gatewright.models.validated import Validated, setting
 
@@ -101,7 +101,7 @@ class RecurrentBlock(nn.Module):
 
     def forward(self, x: Tensor, state: State | None, lengths: Tensor | None) -> tuple[Tensor, State]:
         y, last = self.recurrent(self.before(x), state, lengths)
-        return self.after(self.projection(y)), (last,) if isinstance(last, Tensor) else tuple(last)
+        return self.after(self.projection(y)), as_tuple(last)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:

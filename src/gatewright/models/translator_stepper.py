@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gatewright.compiler import Tensors
+from gatewright.models import flat_state
 from gatewright.models.translator_network import Memory, TranslatorNetwork, attend
 
 
@@ -22,17 +23,10 @@ class _Stage(NamedTuple):
             x = x + network.attention[self.place - 1].output(inputs["found"])
         if self.place == len(network.decoder):
             return (network.logits(network.features(x)).log_softmax(-1),), ()
-        layers = network.architecture.layers
-        stacked = tuple(torch.stack(state[at : at + layers]) for at in range(0, len(state), layers))
-        y, last = network.decoder[self.place](x[None], stacked, None)
+        block = network.decoder[self.place]
+        y, last = block(x[None], flat_state.stacked(block.recurrent, state), None)
         x = x + y[0]
-        return (x, network.attention[self.place].queries(x)), tuple(row for part in last for row in part)
-
-
-def _initial_state(recurrent: Any, like: Tensor) -> Tensors:
-    """Each of the cell's states in turn, for every layer."""
-    layers = (cell.initial_state(like) for cell in recurrent.cells)
-    return tuple(row for part in zip(*layers, strict=True) for row in part)
+        return (x, network.attention[self.place].queries(x)), flat_state.cell_by_cell(last)
 
 
 class TranslatorStepper:
@@ -46,7 +40,7 @@ class TranslatorStepper:
         self._network, self._memory, self._beams = network, memory._replace(keys=keys, values=values), 1
         x = memory.summary[None]
         blocks: Any = network.decoder
-        states = [*(_initial_state(block.recurrent, x[0]) for block in blocks), ()]
+        states = [*(flat_state.initial(block.recurrent, x[0]) for block in blocks), ()]
         self._sessions = [
             network.scanner.session(
                 network, _Stage(place), {"x": x, "found": x} if place else {"x": x}, state

@@ -10,7 +10,7 @@ from typing import Any
 from gatewright.errors import InputError
 from gatewright.text.datasets import dataset_pairs, names_dataset, parse_name
 from gatewright.text.pair_tables import Columns, read_table
-from gatewright.text.reader import normalize, read_lines
+from gatewright.text.reader import are_aligned, normalize, read_lines
 from gatewright.text.tables import is_table
 
 MAX_SENTENCE_CHARACTERS = 20_000
@@ -140,8 +140,7 @@ def _read_aligned(source: Path, target: Path, encoding: str | None) -> Sequence[
             f"{source} and {target} are tables: give one table, or two files of a sentence a line"
         )
     sides = [list(read_lines(path, encoding)) for path in (source, target)]
-    # Blank lines past the end of the shorter file are an editor's doing, and misalign nothing.
-    if any(line.strip() for side in sides for line in side[min(map(len, sides)) :]):
+    if not are_aligned(sides):
         raise InputError(
             f"{source} has {len(sides[0]):,} lines and {target} has {len(sides[1]):,}: "
             "give files in which each line translates the same line of the other"

@@ -5,7 +5,7 @@ import gzip
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from io import BufferedIOBase
 from itertools import chain
@@ -100,6 +100,12 @@ def split_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
             yield from rest
     if length:
         yield "".join(parts)
+
+
+def are_aligned(files: Sequence[Sequence[str]]) -> bool:
+    """Whether files have equally many lines. Blank ones past the shortest's end are an editor's doing."""
+    length = min(map(len, files))
+    return not any(line.strip() for lines in files for line in lines[length:])
 
 
 def _name_of(file: File) -> str:
