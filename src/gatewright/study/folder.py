@@ -8,13 +8,11 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from gatewright.errors import InputError
 from gatewright.metrics import METRICS
@@ -22,6 +20,7 @@ from gatewright.models.folder import json_bytes, read_json, write_atomically
 from gatewright.study.records import Arm, Outcome, Point, Scoring, StudyPlan, Subject
 from gatewright.study.results import Results
 from gatewright.study.schedule import slots_of, spare_slots
+from gatewright.training.lock import locked
 
 FORMAT = 1
 PLAN, TRIALS, SCORES = "study.json", "trials", "scores"
@@ -32,7 +31,7 @@ REPORT, JSON, CSV, TRIALS_CSV, LATEX = (
     "trials.csv",
     "results.tex",
 )
-_MARK, _LOCK = "gatewright_study", ".lock"
+_MARK = "gatewright_study"
 
 
 class StudyFolder:
@@ -42,31 +41,8 @@ class StudyFolder:
         self.path = Path(path).expanduser()
         self._seal = ""
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder for writing. One that was made here and stays empty is removed again."""
-        made, lock = not self.path.exists(), filelock.FileLock(self.path / _LOCK, blocking=False)
-        try:
-            if not made and any(entry.name[0] != "." for entry in self.path.iterdir()):
-                self._description()
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"Another study is writing to {self.path}. Wait, or choose another folder."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
-            ) from None
-        try:
-            yield
-        finally:
-            if made and {entry.name for entry in self.path.iterdir()} <= {_LOCK}:
-                with suppress(OSError):
-                    (self.path / _LOCK).unlink(missing_ok=True)
-                    self.path.rmdir()
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, "study", self._description)
 
     @property
     def begun(self) -> bool:

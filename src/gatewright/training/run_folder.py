@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
 import torch
 from torch import Tensor
 
@@ -17,13 +16,13 @@ from gatewright.models import folder
 from gatewright.models.cell_record import SOURCE_FILE
 from gatewright.models.folder import Blueprint, json_bytes, write_atomically
 from gatewright.training.curves import draw_curves
+from gatewright.training.lock import locked
 from gatewright.training.loop import Trainer
 
 CHECKPOINT = "checkpoint.safetensors"
 SETTINGS, SUMMARY = "settings.json", "run.json"
 METRICS, SAMPLES, CURVES = "metrics.jsonl", "samples.txt", "curves.svg"
 VECTORS = "vectors.npy"
-_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -49,36 +48,20 @@ class RunFolder:
         if resume and overwrite:
             raise InputError("--resume keeps a run and --overwrite discards it. Give one of the two.")
         self.path, self.resume, self.overwrite = path, resume, overwrite
-        self._lock = filelock.FileLock(path / _LOCK, blocking=False)
-        self._made = not path.exists()
+        self._lock = ExitStack()
         self._installed = False
         self._saved_best: object = None
 
     def __enter__(self) -> Self:
-        try:
-            self._refuse_other_files()
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"Another run is writing to {self.path}. Wait, or choose another folder."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
-            ) from None
+        self._lock.enter_context(locked(self.path, "run", self._refuse_other_files))
         if self.has_model and not (self.resume or self.overwrite):
-            self._lock.release()
+            self._lock.close()
             cause = "a model. Choose" if self.finished else "an unfinished run. Go on with --resume, choose"
             raise InputError(f"{self.path} holds {cause} another folder, or replace it with --overwrite.")
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._made and {entry.name for entry in self.path.iterdir()} <= {_LOCK}:
-            with suppress(OSError):
-                (self.path / _LOCK).unlink(missing_ok=True)
-                self.path.rmdir()
-        self._lock.release()
+        self._lock.close()
 
     @property
     def has_model(self) -> bool:
@@ -130,8 +113,6 @@ class RunFolder:
         return self._installed
 
     def _refuse_other_files(self) -> None:
-        if self._made or all(entry.name.startswith(".") for entry in self.path.iterdir()):
-            return
         with suppress(InputError):
             if "gatewright_format" in folder.read_json(self.path / folder.DESCRIPTION):
                 return
