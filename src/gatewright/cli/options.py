@@ -28,6 +28,9 @@ StartFrom = Annotated[Path | None, typer.Option(metavar="MODEL", help="Fine-tune
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in the folder.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model in the folder.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+Device = Annotated[
+    str, typer.Option(metavar="NAME", help="cpu, cuda, cuda:1, mps, ... auto takes CUDA if there is one.")
+]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The encoding, if it is not UTF-8.")]
 Beam = Annotated[int, typer.Option(metavar="N", help="Candidates that a translator keeps. 1 is greedy.")]
 LengthPenalty = Annotated[float, typer.Option(metavar="X", help="Translations rank by score / length^X.")]
