@@ -31,6 +31,8 @@ class CellSpec:
     """Canonical text, such as 'elstm(activation=relu)'."""
     source: Path | None = None
     """The file, if the cell was named as FILE.py:CLASS."""
+    code: bytes | None = field(default=None, compare=False, repr=False)
+    """What that file held when it was run."""
 
     def build(self, input_size: int, hidden_size: int, layer: int = 0, num_layers: int = 1) -> Cell:
         """A new cell for this place in a stack."""
@@ -39,18 +41,17 @@ class CellSpec:
         return self.cell(input_size, hidden_size, **place, **self.options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Another process cannot import a user's file by its module's name, so it loads the file itself.
+        # Another process cannot import a user's file by its module's name, and may not have the file.
         if self.source is None:
             return CellSpec, (self.cell, self.options, self.name)
-        return _reload, (self.source, self.cell.__name__, self.options, self.name)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "CellSpec":
-        # Without this a copy would go through __reduce__, and need the file to be there still.
-        return self
+        return _reload, (self.source, self.cell.__name__, self.options, self.name, self.code)
 
 
-def _reload(source: Path, class_name: str, options: dict[str, Any], name: str) -> CellSpec:
-    return CellSpec(_load_class(source, class_name), options, name, source)
+def _reload(
+    source: Path, class_name: str, options: dict[str, Any], name: str, code: bytes | None = None
+) -> CellSpec:
+    code = code or _read(source)
+    return CellSpec(_load_class(source, code, class_name), options, name, source, code)
 
 
 def resolve(cell: str | type[Cell] | CellSpec, /, **options: Any) -> CellSpec:
@@ -58,9 +59,9 @@ def resolve(cell: str | type[Cell] | CellSpec, /, **options: Any) -> CellSpec:
 
     Keywords override the options in the text. A file is run as Python, as importing it would.
     """
-    source = None
+    source = code = None
     if isinstance(cell, CellSpec):
-        found, source, options = cell.cell, cell.source, cell.options | options
+        found, source, code, options = cell.cell, cell.source, cell.code, cell.options | options
         label = cell.name.removesuffix(f"({format_options(cell.options)})")
     elif isinstance(cell, str):
         match = _TEXT.fullmatch(cell.strip())
@@ -69,7 +70,8 @@ def resolve(cell: str | type[Cell] | CellSpec, /, **options: Any) -> CellSpec:
         label, options = match["label"], parse_options(match["options"] or "") | options
         if match["file"]:
             source = Path(match["file"]).expanduser().resolve()
-            found = _load_class(source, match["name"])
+            code = _read(source)
+            found = _load_class(source, code, match["name"])
         else:
             found = _built_in(label)
     elif _is_cell(cell):
@@ -79,7 +81,8 @@ def resolve(cell: str | type[Cell] | CellSpec, /, **options: Any) -> CellSpec:
         what = cell.__name__ if isinstance(cell, type) else f"An instance of {type(cell).__name__}"
         raise InputError(f"{what} is not a cell class. Pass a subclass of gatewright.Cell, or a cell's name.")
     check_options(label, found, options)
-    return CellSpec(found, options, f"{label}({format_options(options)})" if options else label, source)
+    name = f"{label}({format_options(options)})" if options else label
+    return CellSpec(found, options, name, source, code)
 
 
 def _is_cell(value: object) -> bool:
@@ -94,8 +97,8 @@ def _built_in(name: str) -> type[Cell]:
     raise InputError(f"There is no cell called {name!r}. {remedy}")
 
 
-def _load_class(path: Path, name: str) -> type[Cell]:
-    members = vars(_load_module(path))
+def _load_class(path: Path, code: bytes, name: str) -> type[Cell]:
+    members = vars(_load_module(path, code))
     if name not in members:
         cells = [key for key, value in members.items() if _is_cell(value)]
         remedy = (
@@ -107,11 +110,14 @@ def _load_class(path: Path, name: str) -> type[Cell]:
     return members[name]
 
 
-def _load_module(path: Path) -> ModuleType:
+def _read(path: Path) -> bytes:
     try:
-        code = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the cell's file {path}: {error.strerror}. Check the path.") from None
+
+
+def _load_module(path: Path, code: bytes) -> ModuleType:
     # Named by path and content: an edited file is run again, and its old classes can still be pickled.
     name = "_gatewright_cell_" + hashlib.sha256(bytes(path) + b"\0" + code).hexdigest()[:16]
     if name not in sys.modules:
