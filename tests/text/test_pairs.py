@@ -96,6 +96,16 @@ def test_a_list_of_words_keeps_its_first_row_unless_told(tmp_path):
     assert "with no header, from 'it is late' and 'es ist spät'" in read_pairs(path).notes[0]
 
 
+def test_decimal_commas_do_not_pass_for_the_separator(tmp_path):
+    (tmp_path / "a.csv").write_text("One.;Eins.;0,5\nTwo.;Zwei.;0,7\n")
+    assert listed(tmp_path / "a.csv") == [("One.", "Eins."), ("Two.", "Zwei.")]
+
+
+def test_words_that_look_like_labels_make_no_title_of_the_rows_above(tmp_path):
+    words = [("dog", "Hund"), ("it", "es"), ("owl", "Eule")]
+    assert listed(table(tmp_path / "a.csv", words)) == words
+
+
 def test_a_stray_separator_never_shifts_a_pair(tmp_path):
     path = tmp_path / "a.tsv"
     path.write_text("".join(f"{a}\t{b}\n" for a, b in [*PAIRS, ("One\ttwo.", "Eins zwei.")]), "utf-8")

@@ -95,6 +95,11 @@ def test_a_line_past_the_limit_is_refused(monkeypatch):
         list(read_lines(io.BytesIO(b"x" * 20)))
 
 
+def test_a_stray_nul_gets_its_line():
+    with pytest.raises(InputError, match=r"binary.*line 3"):
+        read_file(io.BytesIO(b"one\ntwo\nthree\0\n"))
+
+
 def test_a_missing_library_gets_the_install_command():
     with pytest.raises(GatewrightError, match=r'pip install "\.\[vectors\]"'):
         require("a_library_that_is_absent", "vectors")

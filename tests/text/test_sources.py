@@ -23,6 +23,13 @@ def test_a_folder_is_read_in_order_without_its_hidden_files(tmp_path):
     assert read_text(folder).read() == "one\ntwo\nthree\n"
 
 
+def test_linked_folders_are_read_once_and_a_model_among_the_texts_is_not(tmp_path):
+    write(tmp_path, {"texts/a.txt": "one", "elsewhere/b.txt": "two", "texts/model/model.json": "{}"})
+    (tmp_path / "texts/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "texts")
+    assert read_text(tmp_path / "texts").read() == "one\ntwo\n"
+
+
 @pytest.mark.parametrize("content", ["", " \n\n", "\ufeff"])
 def test_an_empty_file_is_refused(tmp_path, content):
     with pytest.raises(InputError, match=r"no text in .*a\.txt"):
@@ -60,6 +67,7 @@ def test_what_is_not_strings_is_refused(source):
         ("titled.csv", 'Title,\nFilms, 1994\n\nid,title\n1,"Red, White"\n3,\n2,Blue'),
         ("excel.csv", "sep=;\nid;title\n1;Red, White\n2;Blue\n"),
         ("single.csv", 'My films\ntitle\n"Red, White"\nBlue\n'),
+        ("unquoted.csv", "title\nRed, White\nBlue\n"),
         ("tabs.tsv", "title\tid\nRed, White\t1\nBlue\t2\n"),
         ("rows.jsonl", '{"title": "Red, White"}\n\n{"title": null}\n{"id": 1}\n{"title": "Blue"}\n'),
     ],
@@ -137,12 +145,6 @@ def test_the_fingerprint_follows_content_alone(tmp_path):
     assert text.fingerprint() == Text.of("one\ntwo\n").fingerprint() != Text.of("one\ntwO\n").fingerprint()
 
 
-def test_statistics_count_characters_lines_and_spaces():
+def test_statistics_count_bytes_and_different_characters():
     found = Text.of("语 a\na b\n").statistics()
-    assert (found.size, found.characters, found.lines, found.alphabet, found.space_share) == (
-        10,
-        8,
-        2,
-        5,
-        0.25,
-    )
+    assert (found.size, found.alphabet) == (10, 5)

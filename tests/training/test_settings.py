@@ -72,7 +72,7 @@ def test_the_rule_gives_valid_sizes_that_fit_any_data(tokens, vocabulary, allowe
     ("size", "alphabet", "tokens"), [(10**5, 80, "char"), (10**7, 80, "bpe"), (10**7, 4000, "char")]
 )
 def test_subwords_are_chosen_for_much_text_in_a_small_alphabet(size, alphabet, tokens):
-    assert budget.choose_tokens({}, TextStatistics(size, size, 1, alphabet, 0.1))["tokens"] == tokens
+    assert budget.choose_tokens({}, TextStatistics(size, alphabet))["tokens"] == tokens
 
 
 def test_more_time_buys_a_larger_model_with_more_dropout():

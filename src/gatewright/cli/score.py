@@ -12,7 +12,9 @@ _LABELS = {"bleu": ("BLEU", 2), "chrf": ("chrF", 2), "bertscore": ("BERTScore", 
 
 
 def score(
-    candidates: Annotated[Path, Argument(metavar="CANDIDATES", help="The texts to score, one a line.")],
+    candidates: Annotated[
+        Path, Argument(metavar="CANDIDATES", help="The texts to score, one a line. - is standard input.")
+    ],
     references: Annotated[
         list[Path], Argument(metavar="REFERENCES...", help="One or more files with as many lines.")
     ],
@@ -40,7 +42,7 @@ def score(
     bleurt_model: Annotated[
         str | None, Option(metavar="NAME", help="A hub name or a folder. Default: BLEURT-20.")
     ] = None,
-    device: Annotated[str | None, Option(metavar="NAME", help="cpu or cuda. Default: a GPU if any.")] = None,
+    device: options.Device = "auto",
     encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:

@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gatewright.devices import choose_device
 from gatewright.errors import InputError
 from gatewright.metrics.batches import Ids, by_length, padded, place
 from gatewright.metrics.bertscore_models import DEFAULT_MODELS, MULTILINGUAL_MODEL, PUBLISHED, Published
 from gatewright.metrics.pairs import Pair, texts_of
-from gatewright.metrics.pretrained import Checkpoint, choose_device
+from gatewright.metrics.pretrained import Checkpoint
 from gatewright.metrics.result import Score, signature
 from gatewright.metrics.settings import ScoreSettings
 

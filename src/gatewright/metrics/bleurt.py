@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from gatewright.devices import choose_device
 from gatewright.extras import require
 from gatewright.metrics.batches import by_length, padded, place
 from gatewright.metrics.pairs import Pair, texts_of
-from gatewright.metrics.pretrained import Checkpoint, choose_device
+from gatewright.metrics.pretrained import Checkpoint
 from gatewright.metrics.result import Score, signature
 from gatewright.metrics.settings import ScoreSettings
 

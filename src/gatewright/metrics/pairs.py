@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from os import PathLike
-from os.path import isfile
+from os.path import expanduser, isfile
 from typing import Any
 
 from gatewright.errors import InputError
-from gatewright.text import normalize, read_lines
+from gatewright.text import normalize, read_sentences
 from gatewright.text.reader import are_aligned
 
 File = str | PathLike[str]
@@ -73,16 +73,19 @@ def _beside_files(
 def _are_files(entries: list[Any], named: bool) -> bool:
     """Paths are files. Strings are too if the candidates came from a file and each of them names one."""
     return bool(entries) and all(
-        isinstance(entry, PathLike) or (named and isinstance(entry, str) and isfile(entry))  # noqa: PTH113
-        for entry in entries
+        isinstance(entry, PathLike) or (named and _is_file(entry)) for entry in entries
     )
+
+
+def _is_file(name: object) -> bool:
+    return isinstance(name, str) and isfile(expanduser(name))  # noqa: PTH111, PTH113 (they never raise)
 
 
 def _read(file: Any, encoding: str | None) -> list[str]:
     try:
-        return list(read_lines(file, encoding))
+        return read_sentences(file, encoding)
     except InputError as error:
-        if isinstance(file, str) and not isfile(file):  # noqa: PTH113
+        if isinstance(file, str) and not _is_file(file):
             raise InputError(f"{file[:80]!r} is not a file: to score one text, put it in a list") from error
         raise
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from gatewright.errors import GatewrightError, InputError
+from gatewright.errors import GatewrightError
 from gatewright.extras import require
 
 
@@ -102,14 +102,6 @@ class Checkpoint:
             if not name.startswith(unused):
                 digest.update(weight.flatten()[:4096].numpy().tobytes())
         return f"{self.name}@{digest.hexdigest()[:8]}"
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
-    try:
-        return torch.zeros(1, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"the device {name!r} cannot be used: give cpu, or cuda with a GPU") from error
 
 
 def _cause(error: BaseException) -> str:

@@ -3,9 +3,13 @@
 import re
 from dataclasses import dataclass
 from os import PathLike
+from typing import TYPE_CHECKING
 
 from gatewright.errors import InputError
 from gatewright.text.limits import check_range
+
+if TYPE_CHECKING:
+    from gatewright.devices import DeviceChoice
 
 BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
 
@@ -24,7 +28,7 @@ class ScoreSettings:
     baseline: tuple[float, float, float] | None = None
     """Precision, recall and F1 of unrelated texts, to rescale by in place of the published ones."""
     bleurt_model: str | PathLike[str] | None = None
-    device: str | None = None
+    device: "DeviceChoice" = None
 
     def __post_init__(self) -> None:
         if self.language is not None and not re.fullmatch(r"[a-zA-Z]{2}([-_]\w+)*", str(self.language)):

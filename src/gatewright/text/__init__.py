@@ -14,7 +14,7 @@ from gatewright.text.pairs import (
 )
 from gatewright.text.reader import normalize, read_file, read_lines
 from gatewright.text.sources import ReadOptions, Source, read_corpus, read_text
-from gatewright.text.tables import read_rows
+from gatewright.text.tables import read_rows, read_sentences
 from gatewright.text.tokens import (
     END,
     TOKEN_KINDS,
@@ -59,6 +59,7 @@ __all__ = [
     "read_pair_corpus",
     "read_pairs",
     "read_rows",
+    "read_sentences",
     "read_text",
     "save_vectors",
     "split_pairs",

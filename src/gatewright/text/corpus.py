@@ -17,13 +17,10 @@ _STATISTICS_BYTES = 1 << 22
 
 @dataclass(frozen=True)
 class TextStatistics:
-    """What a choice of tokens and model size needs. Above 4 MB, all but `size` come from a sample."""
+    """What a choice of tokens and model size needs. Above 4 MB, `alphabet` is a sample's."""
 
     size: int
-    characters: int
-    lines: int
     alphabet: int
-    space_share: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,20 +75,10 @@ class Text:
         return digest.hexdigest()
 
     def statistics(self) -> TextStatistics:
-        counts = np.zeros(0x110000, np.int64)
-        sampled = 0
+        seen = np.zeros(0x110000, bool)
         for block in self.sample(_STATISTICS_BYTES):
-            found = np.bincount(code_points(block))
-            counts[: len(found)] += found
-            sampled += len(block.encode())
-        scale, characters = self.size / max(sampled, 1), int(counts.sum())
-        return TextStatistics(
-            size=self.size,
-            characters=round(characters * scale),
-            lines=round(int(counts[ord("\n")]) * scale),
-            alphabet=int(np.count_nonzero(counts)),
-            space_share=int(counts[ord(" ")]) / max(characters, 1),
-        )
+            seen[code_points(block)] = True
+        return TextStatistics(self.size, int(np.count_nonzero(seen)))
 
     def _chunks(self) -> Iterator[bytes]:
         start = 0

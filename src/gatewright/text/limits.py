@@ -1,8 +1,10 @@
-"""The check behind every numeric setting of text and decoding."""
+"""The limits on text, and the check behind every numeric setting of text, decoding and metrics."""
 
 from numbers import Integral, Real
 
 from gatewright.errors import InputError
+
+MAX_LINE_CHARACTERS = 1 << 26
 
 
 def check_range(name: str, value: object, low: float, high: float, *, optional: bool = False) -> None:

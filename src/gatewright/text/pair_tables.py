@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gatewright.errors import InputError
-from gatewright.text.tables import read_rows
+from gatewright.text.tables import is_json, read_rows
 
 Columns = str | Sequence[str | int]
 
 _SAMPLED_ROWS = 200
+_MOST_TITLES = 10
 _MOST_MISFITS = 0.02
-_SOURCE = "source|src|input|original"
-_TARGET = "target|tgt|trg|output|translation|translated|reference"
+_SOURCE = "source|src|input|original|原文"
+_TARGET = "target|tgt|trg|output|translation|translated|reference|译文|譯文"
 _LANGUAGE = (
-    "en|eng|english|de|deu|ger|german|deutsch|fr|fra|french|français|es|spa|spanish|español|it|ita|italian"
-    "|pt|por|portuguese|nl|nld|dutch|ru|rus|russian|zh|cn|cmn|zho|chinese|mandarin|中文|ja|jp|jpn|japanese"
-    "|日本語|ko|kor|korean|ar|ara|arabic|hi|hin|hindi|tr|turkish|pl|polish|vi|vietnamese|uk|ukrainian"
+    "en|eng|english|英文|de|deu|ger|german|deutsch|fr|fra|french|français|es|spa|spanish|español|it|ita"
+    "|italian|pt|por|portuguese|nl|nld|dutch|ru|rus|russian|zh|cn|cmn|zho|chinese|mandarin|中文|ja|jp|jpn"
+    "|japanese|日本語|ko|kor|korean|ar|ara|arabic|hi|hin|hindi|tr|turkish|pl|polish|vi|vietnamese|uk|ukrainian"
 )
 _KNOWN_LABEL = re.compile(
     rf"(?:(?:{_SOURCE}|{_TARGET}|{_LANGUAGE}|text|sentence|words?)"
@@ -34,15 +35,17 @@ def read_table(
     path: Path, encoding: str | None, columns: Columns | None, header: bool | None
 ) -> tuple[Sequence[Sequence[str]], list[str]]:
     """The source and target of each row, and notes on what was chosen and what was dropped."""
-    if {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes)):
+    if is_json(path):
         raise InputError(f"{path} is JSON: give pairs as a CSV or TSV file, or as two aligned files")
     rows = [[cell.strip() for cell in row] for row in read_rows(path, encoding)]
     if not rows:
         return [], []
+    named = [] if columns is None else _two(columns)
+    titles = 0 if header is False else _count_titles(rows, named)
+    del rows[:titles]
     width, labels = Counter(map(len, rows)).most_common(1)[0][0], len(rows[0])
     rows = [row + [""] * (max(width, labels) - len(row)) for row in rows]
     first, sample = rows[0], rows[1 :: len(rows) // _SAMPLED_ROWS + 1]
-    named = [] if columns is None else _two(columns)
     if header is None:
         header = not all(map(str.isdecimal, named)) or _is_header(first, sample)
     width = labels if header else width
@@ -68,6 +71,8 @@ def read_table(
         f"Reading columns {source + 1} and {target + 1} of {path}, "
         f"{how} {first[source][:40]!r} and {first[target][:40]!r}."
     ]
+    if titles:
+        notes.append(f"Skipped {titles} {'row' if titles == 1 else 'rows'} above the header of {path}.")
     if misfits:
         notes.append(f"Dropped {misfits:,} of {len(body):,} rows in {path}: they have too many cells.")
     return fitting, notes
@@ -93,18 +98,39 @@ def _place(name: str, first: list[str], header: bool, path: Path) -> int:
 def _says(cell: str, words: str) -> bool:
     """Whether a cell is a short label that holds one of the words, as 'Source text' and 'en-US' do."""
     found = _LETTERS.findall(cell.casefold())
-    return len(found) <= 3 and not _SENTENCE_END.search(cell) and bool(set(found) & set(words.split("|")))
+    return (
+        len(found) <= 3 and not _SENTENCE_END.search(cell[-20:]) and bool(set(found) & set(words.split("|")))
+    )
+
+
+def _count_titles(rows: list[list[str]], named: list[str]) -> int:
+    """The rows of several cells above a header that is beyond doubt, as "Phrases, unit 2" would be."""
+    names = {name.casefold() for name in named if not name.isdecimal()}
+    for place, row in enumerate(rows[:_MOST_TITLES]):
+        below = rows[place + 1 : place + _SAMPLED_ROWS]
+        if names:
+            if names <= set(map(str.casefold, row)):
+                return place
+        elif sum(map(_is_sentence, row)) > 1:
+            break
+        elif _has_known_labels(row, below) and (place == 0 or _heads_columns(row, below)):
+            return place
+    return 0
 
 
 def _is_header(first: list[str], sample: list[list[str]]) -> bool:
     """A header has two well-known labels, or no sentence above columns of sentences or of numbers."""
+    return _has_known_labels(first, sample) or _heads_columns(first, sample)
+
+
+def _has_known_labels(first: list[str], sample: list[list[str]]) -> bool:
     # A language's code that fills a column is data.
-    once = [cell for place, cell in enumerate(first) if all(row[place] != cell for row in sample[:3])]
-    if sum(bool(_KNOWN_LABEL.fullmatch(cell[:60])) for cell in once) >= 2:
-        return True
-    if any(map(_is_sentence, first)):
-        return False
-    return any(
+    once = [cell for at, cell in enumerate(first) if all(cell not in row[at : at + 1] for row in sample[:3])]
+    return sum(bool(_KNOWN_LABEL.fullmatch(cell[:60])) for cell in once) >= 2
+
+
+def _heads_columns(first: list[str], sample: list[list[str]]) -> bool:
+    return not any(map(_is_sentence, first)) and any(
         sum(map(test, column)) > 0.8 * len(column) and not test(label)
         for label, column in zip(first, zip(*sample, strict=False), strict=False)
         for test in (_is_sentence, str.isdecimal)
@@ -112,7 +138,7 @@ def _is_header(first: list[str], sample: list[list[str]]) -> bool:
 
 
 def _is_sentence(cell: str) -> bool:
-    return bool(_SENTENCE_END.search(cell)) or len(cell.split()) > 3
+    return bool(_SENTENCE_END.search(cell[-20:])) or len(cell.split(maxsplit=3)) > 3
 
 
 def _guess(labels: list[str], sample: list[list[str]], path: Path) -> tuple[int, int]:

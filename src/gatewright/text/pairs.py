@@ -10,8 +10,8 @@ from typing import Any
 from gatewright.errors import InputError
 from gatewright.text.datasets import dataset_pairs, names_dataset, parse_name
 from gatewright.text.pair_tables import Columns, read_table
-from gatewright.text.reader import are_aligned, normalize, read_lines
-from gatewright.text.tables import is_table
+from gatewright.text.reader import are_aligned, normalize
+from gatewright.text.tables import is_table, read_sentences
 
 MAX_SENTENCE_CHARACTERS = 20_000
 MAX_SENTENCE_TOKENS = 2_000
@@ -69,12 +69,9 @@ def read_pairs(source: PairSource, options: PairOptions = _DEFAULTS, split: str 
         files = dataset_pairs(":".join(parse_name(str(names[0]), split)))
         rows = _read_aligned(*files, None)
     elif len(names) == 1:
-        rows, notes = read_table(
-            Path(names[0]).expanduser(), options.encoding, options.columns, options.header
-        )
+        rows, notes = read_table(Path(names[0]), options.encoding, options.columns, options.header)
     elif names:
-        first, second = (Path(name).expanduser() for name in names)
-        rows = _read_aligned(first, second, options.encoding)
+        rows = _read_aligned(names[0], names[1], options.encoding)
     else:
         rows = _listed(source)
     origin = " and ".join(map(str, names)) or "the input"
@@ -134,12 +131,12 @@ def _is_table(source: object) -> bool:
     return len(names) == 1 and not names_dataset(names[0])
 
 
-def _read_aligned(source: Path, target: Path, encoding: str | None) -> Sequence[Sequence[str]]:
-    if is_table(source) and is_table(target):
+def _read_aligned(source: Name, target: Name, encoding: str | None) -> Sequence[Sequence[str]]:
+    if is_table(Path(source)) and is_table(Path(target)):
         raise InputError(
             f"{source} and {target} are tables: give one table, or two files of a sentence a line"
         )
-    sides = [list(read_lines(path, encoding)) for path in (source, target)]
+    sides = [read_sentences(path, encoding) for path in (source, target)]
     if not are_aligned(sides):
         raise InputError(
             f"{source} has {len(sides[0]):,} lines and {target} has {len(sides[1]):,}: "

@@ -2,7 +2,9 @@
 
 import codecs
 import gzip
+import os
 import re
+import sys
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,17 +12,17 @@ from contextlib import ExitStack
 from io import BufferedIOBase
 from itertools import chain
 from os import PathLike
-from pathlib import Path
 from typing import BinaryIO
 
 import webencodings
 
 from gatewright.errors import InputError
+from gatewright.text.limits import MAX_LINE_CHARACTERS
 
 File = str | PathLike[str] | BinaryIO
 
 BLOCK_BYTES = 1 << 18
-MAX_LINE_CHARACTERS = 1 << 26
+STANDARD_INPUT = "-"
 
 _DOCUMENTS = {
     b"%PDF-": "a PDF file",
@@ -52,7 +54,7 @@ def read_blocks(file: File, encoding: str | None = None) -> Iterator[str]:
         decoded, _ = webencodings.iter_decode(_read_bytes(file), _codec(encoding), errors="strict")
         for block in decoded:
             if "\0" in block:
-                raise _binary(name)
+                raise _binary(name, line + block.count("\n", 0, block.index("\0")))
             if cr_ends_lines is None:
                 cr_ends_lines = "\n" not in block and "\r" in block[:-1]
             line += block.count("\n")
@@ -61,12 +63,13 @@ def read_blocks(file: File, encoding: str | None = None) -> Iterator[str]:
             held = block[cut:]
             yield _clean(block[:cut], cr_ends_lines)
     except UnicodeDecodeError as error:
-        if b"\0" in error.object and not error.encoding.startswith("utf-16"):
-            raise _binary(name) from None
         line += error.object.count(b"\n", 0, error.start)
+        if b"\0" in error.object and not error.encoding.startswith("utf-16"):
+            raise _binary(name, line) from None
         raise InputError(
             f"{name}, line {line}: byte 0x{error.object[error.start]:02x} is not "
-            f"{encoding or error.encoding} text: name the file's encoding, as in --encoding cp1252"
+            f"{encoding or error.encoding} text: name the file's encoding, "
+            "as in --encoding cp1252 or --encoding gb18030"
         ) from None
     except UnicodeError as error:
         raise InputError(f"{name} is not {encoding} text ({error}): give another --encoding") from None
@@ -109,12 +112,14 @@ def are_aligned(files: Sequence[Sequence[str]]) -> bool:
 
 
 def _name_of(file: File) -> str:
-    return str(file if isinstance(file, str | PathLike) else getattr(file, "name", "the input"))
+    name = str(file if isinstance(file, str | PathLike) else getattr(file, "name", "the input"))
+    return "standard input" if name in (STANDARD_INPUT, "<stdin>") else name
 
 
-def _binary(name: str) -> InputError:
+def _binary(name: str, line: int) -> InputError:
     return InputError(
-        f"{name} is a binary file, not text: leave it out, or give --encoding utf-16-le if that is what it is"
+        f"{name} is a binary file, not text (see line {line}): "
+        "leave it out, or give --encoding utf-16-le if that is what it is"
     )
 
 
@@ -132,11 +137,13 @@ def _read_bytes(file: File) -> Iterator[bytes]:
     try:
         with ExitStack() as stack:
             stream: BinaryIO | BufferedIOBase
-            if isinstance(file, str | PathLike):
-                opener = gzip.open if name.lower().endswith(".gz") else open
-                stream = stack.enter_context(opener(Path(file), "rb"))
-            else:
+            if not isinstance(file, str | PathLike):
                 stream = file
+            elif str(file) == STANDARD_INPUT:
+                stream = sys.stdin.buffer
+            else:
+                opener = gzip.open if name.lower().endswith(".gz") else open
+                stream = stack.enter_context(opener(os.path.expanduser(file), "rb"))  # noqa: PTH111 (never raises)
             first = stream.read(BLOCK_BYTES)
             for signature, kind in _DOCUMENTS.items():
                 if first.startswith(signature):

@@ -10,13 +10,17 @@ from pathlib import Path
 from gatewright.errors import InputError
 from gatewright.text.corpus import Text, split_text
 from gatewright.text.datasets import DATASETS, dataset_files, names_dataset, parse_name
-from gatewright.text.reader import BLOCK_BYTES, normalize, read_blocks
+from gatewright.text.reader import BLOCK_BYTES, STANDARD_INPUT, normalize, read_blocks
 from gatewright.text.tables import is_table, read_column
 
 Source = str | PathLike[str] | Text | Iterable[str | PathLike[str]]
 
 # Windows and macOS hide these, though their names start with no dot.
-_HIDDEN = re.compile(r"\..*|~\$.*|.*~|__MACOSX|Thumbs\.db|desktop\.ini|Icon\r", re.IGNORECASE | re.DOTALL)
+_HIDDEN = re.compile(
+    r"\..*|~\$.*|.*~|#.*#|__MACOSX|Thumbs\.db|desktop\.ini|Icon\r|\$RECYCLE\.BIN|System Volume Information",
+    re.IGNORECASE | re.DOTALL,
+)
+_OWN_OUTPUT = {"model.json", "study.json"}  # These mark a folder that Gatewright wrote.
 
 
 @dataclass(frozen=True)
@@ -119,9 +123,10 @@ def _blocks(source: str | PathLike[str], encoding: str | None, split: str) -> It
 
 def _files(source: str | PathLike[str]) -> list[Path]:
     """A file, or the visible files under a folder in an order that no file system changes."""
-    if not os.path.exists(source):  # noqa: PTH110 (never raises, and "" is not the current folder)
+    source = os.path.expanduser(source)  # noqa: PTH111 (os.path never raises, and "" is no folder to it)
+    if not (source == STANDARD_INPUT or os.path.exists(source)):  # noqa: PTH110
         raise InputError(
-            f"there is no file or folder {str(source)[:200]!r}: "
+            f"there is no file or folder {source[:200]!r}: "
             f"check the path, or name a data set ({', '.join(DATASETS)})"
         )
     if not Path(source).is_dir():
@@ -131,8 +136,13 @@ def _files(source: str | PathLike[str]) -> list[Path]:
         raise InputError(f"cannot read {error.filename} ({error.strerror}): check its permissions")
 
     found: list[Path] = []
-    for folder, folders, names in os.walk(source, onerror=refuse):
-        folders[:] = [name for name in folders if not _HIDDEN.fullmatch(name)]
+    seen: set[str] = set()  # Links may lead to one folder twice, or round in a circle.
+    for folder, folders, names in os.walk(source, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen or (seen and _OWN_OUTPUT.intersection(names)):
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not _HIDDEN.fullmatch(name))
         found += [Path(folder, name) for name in names if not _HIDDEN.fullmatch(name)]
     return sorted((path for path in found if path.is_file()), key=_sort_key)
 

@@ -4,40 +4,56 @@ import csv
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 
 from gatewright.errors import InputError
-from gatewright.text.reader import MAX_LINE_CHARACTERS, normalize, read_lines
+from gatewright.text.corpus import Text
+from gatewright.text.limits import MAX_LINE_CHARACTERS
+from gatewright.text.reader import normalize, read_blocks, read_lines
 
 Row = tuple[int, list[str]]  # A line number and the cells.
 
-_DELIMITERS = "\t,;|"
+# Where two fit alike, the earlier wins: commas are common in text and in numbers.
+_DELIMITERS = "\t;,|"
 _HEAD_LINES = 100
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
 def is_table(path: Path) -> bool:
     return _suffix(path) in (".csv", ".tsv", ".jsonl", ".ndjson")
 
 
+def is_json(path: Path) -> bool:
+    return _suffix(path) in (".jsonl", ".ndjson", ".json")
+
+
 def read_rows(path: str | PathLike[str], encoding: str | None = None) -> Iterator[list[str]]:
     """The rows of a CSV or TSV file, from its header or first record on. Empty rows are left out."""
-    return (cells for _, cells in _body(Path(path), encoding))
+    return (cells for _, cells in _Table(Path(path), encoding).body())
+
+
+def read_sentences(path: str | PathLike[str], encoding: str | None = None) -> list[str]:
+    """The lines of a file that has one text a line. A table would pass for one, and give wrong results."""
+    path = Path(path)
+    if is_table(path) and (is_json(path) or _Table(path, encoding).delimiter):
+        raise InputError(f"{path} is a table: save its column of text as a .txt file, one text a line")
+    return list(read_lines(path, encoding))
 
 
 def read_column(path: Path, column: str | int | None, encoding: str | None = None) -> Iterator[str]:
     """The entries under a name or, in a table with no header, in a column counted from 1."""
-    if _suffix(path) in _JSON_LINES:
+    if is_json(path):
         yield from _read_field(path, column, encoding)
         return
-    if found := _find_header(path, str(column), encoding) if column is not None else None:
+    table = _Table(path, encoding)
+    if found := table.find_header(str(column)) if column is not None else None:
         delimiter, line, header = found
         index = _folded(header).index(_folded([str(column)])[0])
-        rows = (row for row in _rows(path, delimiter, encoding) if row[0] > line)
+        rows = (row for row in table.rows(delimiter) if row[0] > line)
     else:
-        body = _body(path, encoding)
+        body = table.body()
         if (first := next(body, None)) is None:
             return
         header = first[1]
@@ -45,13 +61,92 @@ def read_column(path: Path, column: str | int | None, encoding: str | None = Non
             raise _no_column(path, column, header)
         index, rows = int(str(column)) - 1, (row for row in chain([first], body))
     for line, cells in rows:
-        if any(_folded(cells[len(header) :])):
+        if len(cells) > len(header) and _filled(cells[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells where the first row has {len(header)}: "
                 "put quotes around text that holds the separator"
             )
-        if index < len(cells) and cells[index].strip():
-            yield cells[index].strip()
+        if index < len(cells) and (entry := cells[index].strip()):
+            yield entry
+
+
+class _Table:
+    """A file of separated values, whose separator is not known."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self._path = path
+        self._usual = "\t" if _suffix(path) == ".tsv" else ","
+        # The file is read several times, which a pipe does not allow.
+        self._lines = (
+            partial(read_lines, path, encoding)
+            if path.is_file()
+            else Text.from_blocks(read_blocks(path, encoding)).lines
+        )
+
+    @cached_property
+    def _heads(self) -> dict[str, list[Row]]:
+        """The first rows under each delimiter that the file may have."""
+        lines = list(islice(self._lines(), _HEAD_LINES))
+        tabbed = self._usual == "\t" and any("\t" in line for line in lines)
+        return {delimiter: list(_parse(lines, delimiter)) for delimiter in ("\t" if tabbed else _DELIMITERS)}
+
+    @cached_property
+    def delimiter(self) -> str | None:
+        """The one that splits most rows alike, or None if there is one column."""
+
+        def agreement(delimiter: str) -> float:
+            rows = self._heads[delimiter]
+            widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+            return max(widths.values(), default=0) / max(len(rows), 1)
+
+        best = max(self._heads, key=agreement)
+        return best if agreement(best) >= 0.5 else None
+
+    def find_header(self, name: str) -> tuple[str, int, list[str]] | None:
+        """Delimiter, line and cells of the first row with the name. A title, of one cell, comes last."""
+        wanted = _folded([name])[0]
+        matches = [
+            (delimiter, line, cells)
+            for delimiter, rows in self._heads.items()
+            for line, cells in rows
+            if wanted in _folded(cells)
+        ]
+        if not matches or (name.isdecimal() and len(name) < 3):  # "2" is a position; "2024" may be a name.
+            return None
+
+        def rank(match: tuple[str, int, list[str]]) -> tuple[int, ...]:
+            delimiter, line, cells = match
+            # Where semicolons separate, a lone column's commas are saved without quotes.
+            fits = self.delimiter is None and all(len(row) == 1 for _, row in self._heads[delimiter])
+            return _filled(cells) > 1, -line, _filled(cells), fits, delimiter == self._usual
+
+        return max(matches, key=rank)
+
+    def rows(self, delimiter: str) -> Iterator[Row]:
+        # Spaces after a row's closing quote mean nothing, but a strict parser refuses them.
+        lines = (line.rstrip(" ") for line in self._lines())
+        try:
+            yield from _parse(lines, delimiter, delimiter != "\t" or self._quotes_pair_up(), strict=True)
+        except csv.Error as error:
+            raise InputError(
+                f"{self._path}, {error}: close the quote, and double any quote inside a cell"
+            ) from None
+
+    def body(self) -> Iterator[Row]:
+        """The rows, without the titles above the table."""
+        rows = self.rows(self.delimiter or self._usual)
+        head = list(islice(rows, _HEAD_LINES))
+        start = next((index for index, (_, cells) in enumerate(head) if _filled(cells) > 1), 0)
+        return chain(head[start if self.delimiter else 0 :], rows)
+
+    def _quotes_pair_up(self) -> bool:
+        """Spreadsheets quote the cells of a TSV file; in corpora a quote is just a character."""
+        try:
+            for _ in _parse(self._lines(), "\t", strict=True):
+                pass
+        except csv.Error:
+            return False
+        return True
 
 
 def _suffix(path: Path) -> str:
@@ -93,66 +188,6 @@ def _parse(lines: Iterable[str], delimiter: str, quoted: bool = True, strict: bo
             return
         if "".join(cells).strip() and not (line == 1 and cells[0].startswith("sep=")):
             yield line, cells
-
-
-def _rows(path: Path, delimiter: str, encoding: str | None) -> Iterator[Row]:
-    quoted = delimiter != "\t" or _quotes_pair_up(path, encoding)
-    try:
-        yield from _parse(map(_trimmed, read_lines(path, encoding)), delimiter, quoted, strict=True)
-    except csv.Error as error:
-        raise InputError(f"{path}, {error}: close the quote, and double any quote inside a cell") from None
-
-
-def _trimmed(line: str) -> str:
-    """Spaces after a row's closing quote mean nothing, but a strict parser refuses them."""
-    return line.rstrip(" ")
-
-
-def _quotes_pair_up(path: Path, encoding: str | None) -> bool:
-    """Spreadsheets quote the cells of a TSV file; in corpora a quote is just a character."""
-    try:
-        for _ in _parse(read_lines(path, encoding), "\t", strict=True):
-            pass
-    except csv.Error:
-        return False
-    return True
-
-
-def _heads(path: Path, encoding: str | None) -> dict[str, list[Row]]:
-    """The first rows under each delimiter that the file may have."""
-    lines = list(islice(read_lines(path, encoding), _HEAD_LINES))
-    delimiters = "\t" if _suffix(path) == ".tsv" and any("\t" in line for line in lines) else _DELIMITERS
-    return {delimiter: list(_parse(lines, delimiter)) for delimiter in delimiters}
-
-
-def _find_header(path: Path, name: str, encoding: str | None) -> tuple[str, int, list[str]] | None:
-    """Delimiter, line and cells of the first row that holds the name. A title, being one cell, comes last."""
-    wanted = _folded([name])[0]
-    matches = [
-        (delimiter, line, cells)
-        for delimiter, rows in _heads(path, encoding).items()
-        for line, cells in rows
-        if wanted in _folded(cells)
-    ]
-    if not matches or (name.isdecimal() and len(name) < 3):  # "2" is a position; "2024" may be a name.
-        return None
-    plain = "\t" if _suffix(path) == ".tsv" else ","
-    return max(matches, key=lambda m: (_filled(m[2]) > 1, -m[1], _filled(m[2]), m[0] == plain))
-
-
-def _body(path: Path, encoding: str | None) -> Iterator[Row]:
-    """Rows under the delimiter that splits most of them alike, without the title rows above the table."""
-    best, delimiter = 0.5, "\t" if _suffix(path) == ".tsv" else ","
-    several_columns = False
-    for candidate, rows in _heads(path, encoding).items():
-        widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
-        agreement = max(widths.values(), default=0) / max(len(rows), 1)
-        if agreement > best or (agreement == best and not several_columns):
-            best, delimiter, several_columns = agreement, candidate, True
-    rows_left = _rows(path, delimiter, encoding)
-    head = list(islice(rows_left, _HEAD_LINES))
-    start = next((index for index, (_, cells) in enumerate(head) if _filled(cells) > 1), 0)
-    yield from chain(head[start if several_columns else 0 :], rows_left)
 
 
 def _read_field(path: Path, column: str | int | None, encoding: str | None) -> Iterator[str]:

@@ -66,7 +66,7 @@ def train_vectors(ids: TokenIds, settings: VectorSettings) -> np.ndarray:
 
 def save_vectors(path: str | PathLike[str], vectors: np.ndarray, tokenizer: Tokenizer) -> None:
     """Write a .npy array or, under any other name, word2vec text."""
-    path = Path(path)
+    path = Path(path).expanduser()
     _check_rows(path, vectors, tokenizer)
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "wb") as file:
@@ -84,7 +84,7 @@ def load_vectors(
     path: str | PathLike[str], tokenizer: Tokenizer, encoding: str | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """float32 [vocabulary, size], and for each token whether the file has it. The others get zeros."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.suffix.lower() == ".npy":
         try:
             # Mapping checks the shape against the file's size before anything is allocated.
