@@ -82,7 +82,7 @@ def test_evaluate_agrees_with_translate_and_score(command):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("train-translator a.en a.tsv -o new", "a.en has 40 lines and a.tsv has 41"),
+        ("train-translator a.en a.tsv -o new", "a.tsv is a table"),
         ("train-translator a.en a.de --valid a.en a.de -o new", "--valid"),
         ("train-translator missing.tsv -o new", "missing.tsv"),
         ("train-translator a.en -o new", "a.en"),

@@ -193,7 +193,7 @@ def test_a_loss_of_nan_stops_the_run_and_keeps_the_last_good_model(tmp_path, mon
     def spoil(event):
         if isinstance(event, Stepped) and event.step == 14:
             monkeypatch.setattr(
-                "gatewright.models.network.linear_cross_entropy", lambda *a: torch.full((32,), math.nan)
+                "gatewright.models.parts.linear_cross_entropy", lambda x, *a: x.sum(1) * math.nan
             )
         events.append(event)
 

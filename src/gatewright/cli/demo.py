@@ -19,7 +19,9 @@ def demo(
         Path | None, typer.Option("--out", "-o", metavar="MODEL", help="The folder. Else a temporary one.")
     ] = None,
     minutes: Annotated[float, typer.Option(metavar="M", help="How long to train.")] = 1.0,
+    resume: options.Resume = False,
     overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
 ) -> None:
     """Train for a minute on Python's own manual, and print a sample. Needs no download."""
     say("Training a character model on the Python reference manual that came with your interpreter.")
@@ -30,7 +32,9 @@ def demo(
 
     # Topics quote each other whole. A paragraph on both sides of the split would flatter the validation loss.
     paragraphs = dict.fromkeys(part for topic in topics.values() for part in topic.strip().split("\n\n"))
-    out = out or Path(tempfile.mkdtemp(prefix="gatewright-demo-"))
+    if out is None:
+        out = Path(tempfile.mkdtemp(prefix="gatewright-demo-"))
+        say(f"The model goes to a new folder. To resume, name it: -o {shlex.quote(str(out))}")
     with Display(samples=False) as display:
         text = iter(["\n\n".join(paragraphs)])
         model = train(
@@ -38,7 +42,9 @@ def demo(
             out,
             minutes=minutes,
             tokens="char",
+            resume=resume,
             overwrite=overwrite,
+            device=device,
             callback=display,
             started=context.obj,
         )

@@ -48,6 +48,7 @@ def evaluate(
     ] = None,
     header: Annotated[bool | None, Option(help="Whether a table of pairs starts with a header.")] = None,
     trust_code: options.TrustCode = False,
+    device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Measure how well a language model predicts a text, or a translator's BLEU and chrF."""
@@ -57,7 +58,7 @@ def evaluate(
 
     if per_token and cache is not None:
         raise InputError("--per-token gives the model's own scores. Leave out --cache.")
-    loaded = load(model, trust_code=trust_code)
+    loaded = load(model, trust_code=trust_code, device=device)
     if isinstance(loaded, Translator):
         _refuse(context, _FOR_LANGUAGE, "a translator")
         pairs = read_pairs(options.source(text), PairOptions(encoding, columns, header), "test")

@@ -31,14 +31,17 @@ def generate(
     seed: Annotated[int | None, Option(metavar="N", help="The same seed writes the same text.")] = None,
     int8: Annotated[bool, Option("--int8", help="Round the weights to eight bits, for speed.")] = False,
     trust_code: options.TrustCode = False,
+    device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Write text with a trained model."""
     from gatewright.models.language import LanguageModel
-    from gatewright.models.loading import load_as
+    from gatewright.models.loading import load_for_decoding
     from gatewright.text import UNKNOWN
 
-    loaded = load_as(LanguageModel, model, trust_code=trust_code)
+    loaded = load_for_decoding(
+        LanguageModel, model, trust_code, "cpu" if int8 and device == "auto" else device
+    )
     settings = {
         "length": length,
         "samples": samples,

@@ -20,6 +20,7 @@ from gatewright.models.cell_record import CellRecord
 from gatewright.models.folder import read_json
 from gatewright.training.events import Ended, Event, Interrupted, Measured, Note, Started, Stepped
 from gatewright.training.run_folder import SUMMARY
+from gatewright.training.team import own_team
 from gatewright.training.translation_settings import TranslationSettings
 
 _BAR_SECONDS, _LINE_SECONDS = 0.25, 10.0
@@ -44,8 +45,11 @@ class Display:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._stop_bar()
         if isinstance(error, Interrupted):
-            say(str(error))
+            if own_team().leads:
+                say(str(error))
             raise typer.Exit(130)
+        if isinstance(error, KeyboardInterrupt):
+            say("Stopped at once. What was saved before is intact, and --resume goes on from there.")
 
     def __call__(self, event: Event) -> None:
         if self.quiet:
@@ -129,6 +133,8 @@ class Display:
 
 def report_saved(out: Path, cell: CellSpec, command: str, json: bool) -> None:
     """The result of a finished run, and the command that uses its model."""
+    if not own_team().leads:
+        return
     summary = read_json(out / SUMMARY)
     if json:
         write_json({"model": str(out), **summary})

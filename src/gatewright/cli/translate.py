@@ -31,6 +31,7 @@ def train_translator(
     resume: options.Resume = False,
     overwrite: options.Overwrite = False,
     trust_code: options.TrustCode = False,
+    device: options.Device = "auto",
     quiet: options.Quiet = False,
     json: options.Json = False,
     **flags: Any,
@@ -53,6 +54,7 @@ def train_translator(
             resume=resume,
             overwrite=overwrite,
             trust_code=trust_code,
+            device=device,
             callback=display,
             started=context.obj,
             **flags,
@@ -76,25 +78,27 @@ def translate(
     ] = None,
     encoding: options.Encoding = None,
     trust_code: options.TrustCode = False,
+    device: options.Device = "auto",
     json: Annotated[bool, Option("--json", help="Write a line of JSON for each line.")] = False,
 ) -> None:
     """Translate text: one line out for each line in."""
     from gatewright.decoding import BeamSettings
     from gatewright.models.attention_picture import draw_attention
-    from gatewright.models.loading import load_as
+    from gatewright.models.folder import write_together
+    from gatewright.models.loading import load_for_decoding
     from gatewright.models.translator import Translator, cut_notice
-    from gatewright.text import UNKNOWN, read_lines
+    from gatewright.text import UNKNOWN, read_sentences
 
     settings = BeamSettings(beam, 1 if n_best is None else n_best, length_penalty)
     if attention is not None and not (attention.suffix.lower() == ".svg" and attention.parent.is_dir()):
         raise InputError(
             f"Cannot draw into {attention}. Give a name that ends in .svg, in a folder that exists."
         )
-    loaded = load_as(Translator, model, trust_code=trust_code)
+    loaded = load_for_decoding(Translator, model, trust_code, device)
     piped = file is None or str(file) == "-"
     if piped and sys.stdin.isatty():
         say("Type a sentence a line, then press Ctrl-D (on Windows, Ctrl-Z and Enter).")
-    lines = list(read_lines(sys.stdin.buffer if piped else Path(str(file)), encoding))
+    lines = read_sentences("-" if piped else Path(str(file)), encoding)
     sources = loaded.encode(lines)
     if unknown := sum(int((ids == UNKNOWN).sum()) for ids in sources):
         say(f"The model does not know {unknown:,} of the input's tokens.")
@@ -112,4 +116,5 @@ def translate(
     if attention is not None:
         drawn = [place for place, ids in enumerate(sources) if len(ids)][:_MOST_PICTURES]
         alignments = [loaded.attention(lines[place], results[place][0]) for place in drawn]
-        attention.write_text(draw_attention(alignments), "utf-8")
+        picture = [(attention.name, draw_attention(alignments).encode())]
+        write_together(attention.parent, picture, remedy="Choose another place.")

@@ -75,7 +75,7 @@ class CellRecord(Validated):
 def source_of(spec: CellSpec) -> bytes | None:
     """The code to keep with a model. None for a built-in cell, and for a class that is in no file."""
     if spec.source is not None:
-        return spec.source.read_bytes()
+        return spec.code
     module = sys.modules.get(spec.cell.__module__)
     if (
         spec.cell in BUILT_IN.values()

@@ -18,7 +18,7 @@ _CHUNK_LOGITS = 2**22  # larger blocks come fresh from the system each time, whi
 
 @dataclass(frozen=True)
 class Scored:
-    """Consecutive tokens of one span, from position `start` of the text."""
+    """Consecutive tokens of one span, from position `start` of the text. Only `features` is off the CPU."""
 
     span: int
     start: int
@@ -55,7 +55,7 @@ def score_spans(network: LanguageNetwork, ids: TokenIds, spans: Sequence[range])
             state = None if state is None else tuple(part[:, : len(rows)] for part in state)
             features, state = network(window[:, :-1].T, state)
             features, targets = features.transpose(0, 1)[inside], window[:, 1:][inside]
-            losses = network.losses(features, targets)
+            losses = network.losses(features, targets).cpu()
         pieces = (tensor.split(lengths) for tensor in (targets, features, losses))
         for row, start, *tensors in zip(rows, starts, *pieces, strict=True):
             yield Scored(row, start, *tensors)

@@ -3,16 +3,12 @@
 import hashlib
 import json
 import os
-import zlib
-from collections.abc import Mapping
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
-
-import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor
 
 from gatewright.errors import GatewrightError, InputError
 from gatewright.models.cell_record import SOURCE_FILE, CellRecord
@@ -26,6 +22,8 @@ TOKENIZERS = {
     "translator": ("source_tokenizer.json", "target_tokenizer.json"),
 }
 """The files that each kind of model has. No name is ever taken from a folder's own contents."""
+
+_MOST_TEXT_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Blueprint:
 
 def read_blueprint(folder: Path) -> Blueprint:
     """Read and check what a folder says of its model. Nothing is run."""
-    if not (folder / DESCRIPTION).is_file():
+    if not os.path.lexists(folder / DESCRIPTION):
         cause = f"has no {DESCRIPTION}" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {cause}. Give a model's folder, as `gatewright train` writes it.")
     description = read_json(folder / DESCRIPTION)
@@ -71,44 +69,16 @@ def read_blueprint(folder: Path) -> Blueprint:
         raise InputError(
             f"{folder} holds a {kind!r} of format {version!r}, unknown to this version. Upgrade."
         )
-    if not (folder / WEIGHTS).exists():
+    if not os.path.lexists(folder / WEIGHTS):
         raise InputError(f"{folder} has no {WEIGHTS}, so training never saved a model there. Train again.")
     try:
         cell, architecture = CellRecord.from_mapping(description["cell"]), dict(description["architecture"])
     except (KeyError, TypeError, ValueError):
         raise damaged(folder / DESCRIPTION) from None
     tokenizers = tuple(json.dumps(read_json(folder / name)) for name in TOKENIZERS[kind])
-    source = None if cell.built_in or not (folder / SOURCE_FILE).exists() else _read(folder / SOURCE_FILE)
+    kept = not cell.built_in and os.path.lexists(folder / SOURCE_FILE)
+    source = _read(folder / SOURCE_FILE) if kept else None
     return Blueprint(kind, architecture, cell, tokenizers, source)
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], blueprint: Blueprint, **notes: Any) -> None:
-    """Save tensors, with notes in JSON, under the blueprint's seal and a checksum."""
-    # Copies, because safetensors refuses the views and shared weights that a cell may have.
-    own = {
-        name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, value in tensors.items()
-    }
-    header = {"seal": blueprint.seal(), "crc32": _checksum(own), **notes}
-    write_atomically(path, safetensors.torch.save(own, {"gatewright": json.dumps(header)}))
-
-
-def read_tensors(path: Path, blueprint: Blueprint) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and the notes that `write_tensors` saved."""
-    try:
-        with safetensors.safe_open(_inside_its_folder(path), "pt") as file:
-            notes = json.loads((file.metadata() or {})["gatewright"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
-        seal, checksum = notes.pop("seal"), notes.pop("crc32")
-    except InputError:
-        raise
-    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError, AttributeError):
-        raise damaged(path) from None
-    if checksum != _checksum(tensors):
-        raise damaged(path)
-    if seal != blueprint.seal():
-        raise InputError(f"{path} was not made with the JSON files beside it. Put back the original ones.")
-    return tensors, notes
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -128,24 +98,40 @@ def json_bytes(values: Mapping[str, Any]) -> bytes:
     return (json.dumps(values, indent=2) + "\n").encode()
 
 
-def write_atomically(path: Path, contents: bytes, *, durable: bool = True) -> None:
-    """Whenever the process dies, the file is the old one or the new. `durable` covers power cuts too."""
-    partial = path.with_name(PARTIAL)
+def write_atomically(path: Path, contents: bytes) -> None:
+    """Whenever the process dies or the power fails, the file is the old one or the new."""
+    write_together(path.parent, [(path.name, contents)])
+
+
+def write_together(
+    folder: Path,
+    files: Iterable[tuple[str, bytes]],
+    *,
+    remove: Iterable[str] = (),
+    remedy: str = "What was saved is intact: put that right, then --resume.",
+) -> None:
+    """Once all the files are on the disk under other names: delete `remove`, and rename them in order."""
+    staged: dict[str, Path] = {}
+    name = ""
     try:
-        partial.unlink(missing_ok=True)
-        with partial.open("xb") as file:
-            file.write(contents)
-            if durable:
+        for name, contents in files:
+            partial = staged[name] = folder / f"{PARTIAL}-{name}"
+            partial.unlink(missing_ok=True)
+            with partial.open("xb") as file:
+                file.write(contents)
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+            del contents  # before the next file is made, which may be as large
+        for name in remove:
+            (folder / name).unlink(missing_ok=True)
+        for name, partial in staged.items():
+            partial.replace(folder / name)
     except OSError as error:
-        raise GatewrightError(
-            f"Cannot write {path}: {error.strerror}. What was saved is intact: put that right, then --resume."
-        ) from None
+        raise GatewrightError(f"Cannot write {folder / name}: {error.strerror}. {remedy}") from None
     finally:
-        if partial.exists():
-            partial.unlink()
+        for partial in staged.values():
+            with suppress(OSError):
+                partial.unlink()
 
 
 def damaged(path: Path) -> InputError:
@@ -153,21 +139,21 @@ def damaged(path: Path) -> InputError:
     return InputError(f"{path} is damaged: cut short or edited. Copy it again from the original.")
 
 
-def _read(path: Path) -> bytes:
+def own_size(path: Path) -> int:
+    """The bytes in a file of a model's. A link that leaves the folder, a pipe or a device is refused."""
+    if Path(os.path.realpath(path)).parent != Path(os.path.realpath(path.parent)):
+        raise InputError(f"{path} is a link that leads out of the model's folder. Put the file itself there.")
     try:
-        return _inside_its_folder(path).read_bytes()
+        facts = path.stat()
+        if stat.S_ISREG(facts.st_mode):
+            path.open("rb").close()
+            return facts.st_size
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Copy the whole model folder.") from None
+    raise InputError(f"{path} is not an ordinary file. Copy the whole model folder.")
 
 
-def _inside_its_folder(path: Path) -> Path:
-    if path.resolve().parent != path.parent.resolve():
-        raise InputError(f"{path} is a link that leads out of the model's folder. Put the file itself there.")
-    return path
-
-
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
-    checksum = 0
-    for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
-    return checksum
+def _read(path: Path) -> bytes:
+    if own_size(path) > _MOST_TEXT_BYTES:
+        raise damaged(path)
+    return path.read_bytes()

@@ -6,18 +6,14 @@ from dataclasses import asdict, dataclass
 from os import PathLike
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-
 from gatewright.cells import CellSpec
 from gatewright.decoding import GenerationSettings, Sample, generate_text, stream_text
 from gatewright.errors import GatewrightError, InputError
 from gatewright.models.evaluation import independent_spans, perplexity, score_spans
-from gatewright.models.folder import Blueprint
-from gatewright.models.network import Architecture, LanguageNetwork
+from gatewright.models.network import LanguageNetwork
 from gatewright.models.neural_cache import CacheSettings, NeuralCache
 from gatewright.models.stepper import LanguageStepper
-from gatewright.text import ReadOptions, Source, Text, Tokenizer, encode_text, read_text, tokenizer_from_json
+from gatewright.text import ReadOptions, Source, Text, Tokenizer, encode_text, read_text
 from gatewright.text.limits import check_range
 
 KIND = "language-model"
@@ -54,20 +50,9 @@ class LanguageModel:
     def __init__(self, network: LanguageNetwork, tokenizer: Tokenizer, cell: CellSpec) -> None:
         self.network, self.tokenizer, self.cell = network, tokenizer, cell
 
-    @classmethod
-    def from_saved(
-        cls, blueprint: Blueprint, cell: CellSpec, weights: Mapping[str, Tensor]
-    ) -> "LanguageModel":
-        """Rebuild the model that a folder describes."""
-        with torch.random.fork_rng(devices=[]):
-            network = LanguageNetwork(Architecture.from_mapping(blueprint.architecture), cell)
-        try:
-            network.load_state_dict(weights)
-        except RuntimeError:
-            raise InputError(
-                f"The saved weights do not fit {cell.name}. Use the cell as it was trained."
-            ) from None
-        return cls(network.eval(), tokenizer_from_json(blueprint.tokenizers[0]), cell)
+    @property
+    def tokenizers(self) -> tuple[Tokenizer, ...]:
+        return (self.tokenizer,)
 
     def __repr__(self) -> str:
         a = self.network.architecture
@@ -133,9 +118,10 @@ class LanguageModel:
         cached = (mixed / len(ids), perplexity(mixed / len(ids))) if mixer else ()
         return Evaluation(len(ids), loss, perplexity(loss), bits, ids.unknown / len(ids), *cached)
 
-    def score(self, text: str | PathLike[str] | Text) -> list[TokenScore]:
+    def score(self, text: str | PathLike[str] | Text, *, encoding: str | None = None) -> list[TokenScore]:
         """Each token's log-probability. A string is the text itself; give a `Path` for a file."""
-        ids = encode_text(Text.of(text) if isinstance(text, str) else self.read(text), self.tokenizer)
+        read = Text.of(text) if isinstance(text, str) else self.read(text, encoding)
+        ids = encode_text(read, self.tokenizer)
         runs = score_spans(
             self.network.eval(), ids, independent_spans(self.network, ids, _ROWS) if len(ids) else []
         )

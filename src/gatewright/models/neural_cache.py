@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gatewright.devices import send
 from gatewright.layers import linear
 from gatewright.models.validated import Validated, setting
 
@@ -31,12 +32,16 @@ class NeuralCache:
     def mix(self, features: Tensor, targets: Tensor, losses: Tensor) -> Tensor:
         """The losses of the text's next tokens under the mixture of the model and the cache."""
         blocks = zip(*(tensor.split(_BLOCK) for tensor in (features, targets, losses)), strict=True)
-        return torch.cat([self._mix_block(*block) for block in blocks])
+        return torch.cat([self._mix_block(*block) for block in blocks]).cpu()
 
     def _mix_block(self, features: Tensor, targets: Tensor, losses: Tensor) -> Tensor:
         size, weight = self.settings.cache, self.settings.cache_weight
-        keys, tokens = torch.cat([self.keys, features]), torch.cat([self.tokens, targets])
-        age = torch.arange(len(self.tokens), len(tokens))[:, None] - torch.arange(len(tokens))
+        device = features.device
+        targets, losses = send(targets, device), send(losses, device)
+        keys = torch.cat([self.keys.to(device), features])
+        tokens = torch.cat([self.tokens.to(device), targets])
+        places = torch.arange(len(tokens), device=device)
+        age = places[len(self.tokens) :, None] - places
         hidden = (age < 1) | (age > size)
         attention = (linear(features, keys) * self.settings.cache_scale).masked_fill_(hidden, -math.inf)
         cached = (attention.softmax(-1) * (tokens == targets[:, None])).sum(-1)

@@ -32,7 +32,7 @@ class LanguageStepper:
     """A `decoding.Stepper` that starts with one row at the initial state. The network is in eval mode."""
 
     def __init__(self, network: LanguageNetwork, int8: bool = False) -> None:
-        self._table = None if network.embedding is None else network.embedding.detach().numpy()
+        self._table = None if network.embedding is None else network.embedding.detach().cpu().numpy()
         self._session = network.scanner.session(network, token_step, *first_step(network), int8)
 
     def step(self, tokens: np.ndarray) -> np.ndarray:

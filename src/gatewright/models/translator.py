@@ -1,7 +1,7 @@
 """A trained translator, as its user sees it."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -16,8 +16,7 @@ from gatewright.decoding.settings import DEFAULT_BEAM, TRANSLATION_PENALTY
 from gatewright.errors import InputError
 from gatewright.metrics import Score, score
 from gatewright.models.attention_picture import Alignment
-from gatewright.models.folder import Blueprint
-from gatewright.models.translator_network import TranslatorArchitecture, TranslatorNetwork
+from gatewright.models.translator_network import TranslatorNetwork
 from gatewright.models.translator_search import padded, search
 from gatewright.text import (
     END,
@@ -26,9 +25,8 @@ from gatewright.text import (
     Tokenizer,
     normalize,
     one_line,
-    read_lines,
     read_pairs,
-    tokenizer_from_json,
+    read_sentences,
 )
 from gatewright.text.pairs import MAX_SENTENCE_CHARACTERS, MAX_SENTENCE_TOKENS
 
@@ -53,19 +51,8 @@ class Translator:
     """A network with its two tokenizers. Get one from `gatewright.train_translator` or `gatewright.load`."""
 
     def __init__(self, network: TranslatorNetwork, tokenizers: Sequence[Tokenizer], cell: CellSpec) -> None:
-        self.network, self.cell = network, cell
+        self.network, self.tokenizers, self.cell = network, tuple(tokenizers), cell
         self.source_tokenizer, self.target_tokenizer = tokenizers
-
-    @classmethod
-    def from_saved(cls, blueprint: Blueprint, cell: CellSpec, weights: Mapping[str, Tensor]) -> "Translator":
-        """Rebuild the model that a folder describes."""
-        with torch.random.fork_rng(devices=[]):
-            network = TranslatorNetwork(TranslatorArchitecture.from_mapping(blueprint.architecture), cell)
-        try:
-            network.load_state_dict(weights)
-        except RuntimeError:
-            raise InputError(f"The weights do not fit {cell.name}. Use the cell as it was trained.") from None
-        return cls(network.eval(), list(map(tokenizer_from_json, blueprint.tokenizers)), cell)
 
     def __repr__(self) -> str:
         a = self.network.architecture
@@ -73,10 +60,16 @@ class Translator:
         return f"<Translator: {self.cell.name}, {a.hidden} units, {tokens}>"
 
     def translate(
-        self, text: str | Lines, *, beam: int = DEFAULT_BEAM, length_penalty: float = TRANSLATION_PENALTY
+        self,
+        text: str | Lines,
+        *,
+        beam: int = DEFAULT_BEAM,
+        length_penalty: float = TRANSLATION_PENALTY,
+        encoding: str | None = None,
     ) -> Any:
         """A string for a string, line by line; a list for a list of sentences, or for a file's `Path`."""
-        best = [found[0] for found in self.translations(text, beam=beam, length_penalty=length_penalty)]
+        lists = self.translations(text, beam=beam, length_penalty=length_penalty, encoding=encoding)
+        best = [found[0] for found in lists]
         if notice := cut_notice(best):
             warnings.warn(notice, stacklevel=2)
         texts = [translation.text for translation in best]
@@ -89,9 +82,10 @@ class Translator:
         beam: int = DEFAULT_BEAM,
         n_best: int = 1,
         length_penalty: float = TRANSLATION_PENALTY,
+        encoding: str | None = None,
     ) -> list[list[Translation]]:
         """For each line, up to `n_best` different translations, best first. A blank line has one, blank."""
-        return self.search(self.encode(text), BeamSettings(beam, n_best, length_penalty))
+        return self.search(self.encode(text, encoding), BeamSettings(beam, n_best, length_penalty))
 
     def evaluate(
         self,
@@ -120,15 +114,15 @@ class Translator:
         return Alignment(
             [self.source_tokenizer.pieces[token] for token in (*source, END)],
             [self.target_tokenizer.pieces[token] for token in (*tokens, END)],
-            weights[-1][0].mean(0).numpy(),
+            weights[-1][0].mean(0).cpu().numpy(),
         )
 
-    def encode(self, text: str | Lines) -> list[np.ndarray]:
+    def encode(self, text: str | Lines, encoding: str | None = None) -> list[np.ndarray]:
         """The source ids of each line. A line that is too long is refused before any is translated."""
         if isinstance(text, str):
             text = normalize(text).split("\n")
         elif isinstance(text, PathLike):
-            text = read_lines(text)
+            text = read_sentences(text, encoding)
         elif not isinstance(text, Iterable):
             raise InputError(f"Cannot translate {type(text).__name__}. Give a string, or a list of strings.")
         lines = list(map(one_line, text))

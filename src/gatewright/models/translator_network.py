@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gatewright.cells import CellSpec
-from gatewright.compiler import Scanner
+from gatewright.devices import send
 from gatewright.errors import InputError
-from gatewright.layers import Recurrent, as_tuple, keep_mask, linear, linear_cross_entropy
-from gatewright.models.network import State
+from gatewright.layers import as_tuple, linear
+from gatewright.models import limits
+from gatewright.models.parts import State, TokenNetwork, look_up, recurrent_layers
 from gatewright.models.validated import Validated, setting
 
 
@@ -24,23 +25,23 @@ from gatewright.models.validated import Validated, setting
 class TranslatorArchitecture(Validated):
     """All that defines the network, apart from its cell. Saved models hold every field."""
 
-    source_vocabulary: int = setting(least=1)
-    target_vocabulary: int = setting(least=1)
-    embedding: int = setting(least=1)
-    hidden: int = setting(least=1)
-    encoder_hidden: int = setting(least=1)
-    layers: int = setting(least=1)
-    encoder_blocks: int = setting(least=1)
-    decoder_blocks: int = setting(least=1)
+    source_vocabulary: int = setting(least=1, most=limits.MOST_TOKENS)
+    target_vocabulary: int = setting(least=1, most=limits.MOST_TOKENS)
+    embedding: int = setting(least=1, most=limits.MOST_EMBEDDING)
+    hidden: int = setting(least=1, most=limits.MOST_UNITS)
+    encoder_hidden: int = setting(least=1, most=limits.MOST_UNITS)
+    layers: int = setting(least=1, most=limits.MOST_LAYERS)
+    encoder_blocks: int = setting(least=1, most=limits.MOST_LAYERS)
+    decoder_blocks: int = setting(least=1, most=limits.MOST_LAYERS)
     heads: int = setting(least=1)
-    feed_forward: int = setting(least=0)
+    feed_forward: int = setting(least=0, most=limits.MOST_FEED_FORWARD)
     tied: bool
     residual: bool
     dropout: float = setting(least=0, below=1)
     locked_dropout: bool
     weight_drop: float = setting(least=0, below=1)
     zoneout: float = setting(least=0, below=1)
-    length_ratio: float = setting(above=0)
+    length_ratio: float = setting(above=0, most=limits.MOST_PAIR_LENGTH + 1)
     """Target tokens for each source token, in the training pairs."""
 
     def __post_init__(self) -> None:
@@ -49,6 +50,10 @@ class TranslatorArchitecture(Validated):
             raise InputError(
                 f"{self.heads} heads cannot share an embedding of {self.embedding}. Give --heads a divisor."
             )
+
+    @property
+    def vocabularies(self) -> tuple[int, ...]:
+        return self.source_vocabulary, self.target_vocabulary
 
     def output_limit(self, source_tokens: int) -> int:
         """The most tokens that a translation may take."""
@@ -83,18 +88,8 @@ class RecurrentBlock(nn.Module):
     def __init__(self, a: TranslatorArchitecture, cell: CellSpec, bidirectional: bool) -> None:
         super().__init__()
         self.before = nn.LayerNorm(a.embedding)
-        self.recurrent = Recurrent(
-            cell,
-            a.embedding,
-            a.encoder_hidden if bidirectional else a.hidden,
-            a.layers,
-            dropout=a.dropout,
-            bidirectional=bidirectional,
-            residual=a.residual,
-            locked_dropout=a.locked_dropout,
-            weight_drop=a.weight_drop,
-            zoneout=a.zoneout,
-        )
+        hidden = a.encoder_hidden if bidirectional else a.hidden
+        self.recurrent = recurrent_layers(a, cell, a.embedding, hidden, bidirectional=bidirectional)
         width = self.recurrent.output_size
         self.projection = nn.Identity() if width == a.embedding else Dense(width, a.embedding, False)
         self.after = nn.LayerNorm(a.embedding)
@@ -140,8 +135,10 @@ class Attention(nn.Module):
         return (_by_head(self.queries(x), keys) @ keys.mT / keys.shape[-1] ** 0.5 + mask).softmax(-1)
 
 
-class TranslatorNetwork(nn.Module):
-    """Tensors of ids are (steps, batch)."""
+class TranslatorNetwork(TokenNetwork):
+    """Predicts each next token of a translation."""
+
+    architecture: TranslatorArchitecture
 
     def __init__(self, architecture: TranslatorArchitecture, cell: CellSpec) -> None:
         super().__init__()
@@ -166,21 +163,20 @@ class TranslatorNetwork(nn.Module):
         self.decoder_norm = nn.LayerNorm(width)
         self.output = None if a.tied else table(a.target_vocabulary)
         self.bias = nn.Parameter(torch.zeros(a.target_vocabulary))
-        self.scanner = Scanner()
 
     @property
     def output_weight(self) -> Tensor:
         return self.target_embedding if self.output is None else self.output
 
     def embed(self, table: Tensor, ids: Tensor) -> Tensor:
-        return self._drop(F.embedding(ids, table, sparse=True) * table.shape[1] ** 0.5)
+        return self._drop(look_up(table, ids) * table.shape[1] ** 0.5)
 
     def encode(self, source: Tensor, lengths: Tensor) -> Memory:
         """Each source ends with the end token, and `lengths` count it."""
         x = self.embed(self.source_embedding, source)
         for block in self.encoder:
             x = x + self._drop(block(x, None, lengths)[0])
-        return self.remember(x, lengths)
+        return self.remember(x, send(lengths, x.device))
 
     def remember(self, x: Tensor, lengths: Tensor) -> Memory:
         """The memory, from the stream after the encoder's last block."""
@@ -223,17 +219,3 @@ class TranslatorNetwork(nn.Module):
         if self.feed_forward is not None:
             x = x + self._drop(self.feed_forward(x))
         return self.decoder_norm(x)
-
-    def logits(self, features: Tensor) -> Tensor:
-        """A score for every token of the target vocabulary."""
-        return linear(features, self.output_weight, self.bias)
-
-    def losses(self, features: Tensor, targets: Tensor) -> Tensor:
-        """Each target's negative log-probability, for features of (tokens, width)."""
-        return linear_cross_entropy(features, self.output_weight, self.bias, targets)
-
-    def _drop(self, x: Tensor) -> Tensor:
-        rate = self.architecture.dropout
-        if not (self.training and rate):
-            return x
-        return x * keep_mask(x, x.shape[1:] if self.architecture.locked_dropout else x.shape, rate)

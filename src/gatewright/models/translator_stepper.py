@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gatewright.compiler import Tensors
+from gatewright.devices import send
 from gatewright.models import flat_state
 from gatewright.models.translator_network import Memory, TranslatorNetwork, attend
 
@@ -50,19 +51,21 @@ class TranslatorStepper:
 
     def step(self, tokens: np.ndarray) -> np.ndarray:
         memory, sessions = self._memory, self._sessions
-        sessions[0].inputs[0][...] = self._network.start(torch.from_numpy(tokens)[None], memory)[0].numpy()
+        first = self._network.start(torch.from_numpy(tokens)[None], memory)
+        sessions[0].inputs[0][...] = first[0].cpu().numpy()
         for place, following in enumerate(sessions[1:]):
             x, queries = sessions[place].advance()
-            found = attend(
-                torch.from_numpy(queries)[None], memory.keys[place], memory.values[place], memory.mask
-            )
-            following.inputs[0][...], following.inputs[1][...] = x, found[0].numpy()
+            found = attend(self._sent(queries)[None], memory.keys[place], memory.values[place], memory.mask)
+            following.inputs[0][...], following.inputs[1][...] = x, found[0].cpu().numpy()
         return sessions[-1].advance()[0]
 
     def select(self, rows: np.ndarray) -> None:
         sources = np.unique(rows // self._beams)
         self._beams = len(rows) // len(sources)
         if len(sources) < len(self._memory.summary):
-            self._memory = self._memory.select(torch.from_numpy(sources))
+            self._memory = self._memory.select(self._sent(sources))
         for session in self._sessions:
             session.select(rows)
+
+    def _sent(self, array: np.ndarray) -> Tensor:
+        return send(torch.from_numpy(array), self._memory.mask.device)

@@ -69,7 +69,9 @@ def _checked(entry: Field, value: Any) -> Any:
     limits, choices = entry.metadata.get("limits", {}), entry.metadata.get("choices", ())
     given = value
     if not isinstance(value, bool):
-        if int in kinds and isinstance(value, Integral):
+        if int in kinds and (
+            isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+        ):
             value = int(value)
         elif float in kinds and isinstance(value, Real):
             value = float(value)

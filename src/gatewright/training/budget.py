@@ -4,7 +4,6 @@ A time budget is turned into sizes through the machine's measured speed. A budge
 """
 
 import math
-import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,11 +11,10 @@ from typing import Any
 
 import torch
 
-from gatewright.errors import InputError
+from gatewright.devices import CPU, synchronize
 from gatewright.layers import linear
 from gatewright.text import TextStatistics
 from gatewright.training.batches import steps_per_epoch
-from gatewright.training.settings import LanguageSettings
 
 DEFAULT_MINUTES = 3.0
 FINE_TUNING_RATE = 0.3  # of the rate for a new model
@@ -55,12 +53,13 @@ class Allowance:
     """To be trained on, repeats included."""
 
 
-def measure_speed() -> float:
+def measure_speed(device: torch.device = CPU) -> float:
     """Operations a second that training can expect here, rounded so that noise seldom changes a model."""
-    x, best = torch.ones(512, 512), math.inf
+    x, best = torch.ones(512, 512, device=device), math.inf
     for _ in range(8):
         start = time.perf_counter()
         linear(x, x)
+        synchronize(device)
         best = min(best, time.perf_counter() - start)
     return _EFFICIENCY * 2 ** (round(4 * math.log2(2 * 512**3 / best)) / 4)
 
@@ -179,26 +178,6 @@ def _updates(optimizer: str, width: int, steps: int, epochs: float, fine_tuning:
         "weight_decay": float(f"{decay:.2g}") if optimizer == "adamw" else 0.0,
         "average": round(within(0.12 * math.log(epochs), 0, 0.4), 2),
     }
-
-
-def check_memory(settings: LanguageSettings, vocabulary: int) -> None:
-    """Refuse a language model that is too large for the machine."""
-    assert settings.hidden and settings.embedding and settings.batch and settings.unroll
-    width, layers = settings.hidden, settings.layers
-    weights = vocabulary * max(settings.embedding, width) if not settings.one_hot else 5 * vocabulary * width
-    weights += 8 * layers * width * width
-    activations = settings.batch * settings.unroll * (12 * layers * width + 2 * settings.embedding)
-    require_memory(weights, activations)
-
-
-def require_memory(weights: int, activations: int) -> None:
-    """Refuse a model of that many numbers if, with its moments and copies, it clearly exceeds the memory."""
-    needed = 4 * (6 * weights + activations)
-    if hasattr(os, "sysconf") and needed > (have := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
-        raise InputError(
-            f"This model needs about {needed / 1e9:,.0f} GB to train and the machine has {have / 1e9:,.0f}. "
-            "Lower --hidden, --layers, --batch or --vocabulary."
-        )
 
 
 def within(value: float, low: float, high: float) -> float:

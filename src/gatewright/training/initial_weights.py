@@ -6,6 +6,7 @@ from torch import nn
 
 from gatewright.cells import CellSpec
 from gatewright.models.network import Architecture, LanguageNetwork
+from gatewright.training.memory import new_weights
 from gatewright.training.randomness import Purpose, seeded
 from gatewright.training.settings import Settings
 
@@ -23,7 +24,8 @@ def new_network(
 ) -> LanguageNetwork:
     """Without `init_range`, the cell keeps its own start and the output predicts the tokens' frequencies."""
     with seeded(settings.seed, Purpose.WEIGHTS):
-        network = LanguageNetwork(architecture, cell)
+        with new_weights():
+            network = LanguageNetwork(architecture, cell)
         if settings.init_range is None:
             network.bias.copy_(torch.tensor((counts + 0.5) / (counts + 0.5).sum()).log())
         else:

@@ -2,22 +2,22 @@
 
 import io
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from gatewright import text as texts
 from gatewright.cells import CellSpec
+from gatewright.devices import CPU, DeviceChoice
 from gatewright.errors import InputError
-from gatewright.models.cell_record import CellRecord, source_of
-from gatewright.models.folder import Blueprint
-from gatewright.models.language import KIND, LanguageModel
+from gatewright.models.language import LanguageModel
 from gatewright.models.network import Architecture
 from gatewright.text import Source, Text, Tokenizer
-from gatewright.training import budget
+from gatewright.training import budget, memory
 from gatewright.training.batches import steps_per_epoch
 from gatewright.training.events import Callback
 from gatewright.training.initial_weights import Vectors, new_network
@@ -26,6 +26,7 @@ from gatewright.training.layering import gather, inherit
 from gatewright.training.run import Run, run_into
 from gatewright.training.run_folder import VECTORS
 from gatewright.training.settings import LanguageSettings
+from gatewright.training.team import ALONE, Team
 
 _FEW_TOKENS = 10_000
 _SHAPE = ("hidden", "layers", "embedding", "embedding_scale", "tied", "one_hot", "residual", "lines")
@@ -42,6 +43,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     trust_code: bool = False,
+    device: DeviceChoice = "auto",
     callback: Callback | None = None,
     started: float | None = None,
     **flags: Any,
@@ -53,6 +55,7 @@ def train(
         valid: validation text. Without it, a part of `text` is held out.
         settings: a TOML file, or the settings.json of an earlier run.
         start_from: a model to fine-tune.
+        device: where to train. "auto" is CUDA if there is one, and returns the model on the CPU.
         callback: is told each event of `gatewright.training.events`. It may raise KeyboardInterrupt to stop.
         started: the `time.monotonic()` from which `minutes` counts, if not from this call.
         flags: any field of `LanguageSettings`, such as `minutes`, `cell` or `hidden`.
@@ -61,29 +64,26 @@ def train(
         out,
         LanguageModel,
         gather(LanguageSettings, flags, settings, preset, trust_code),
-        lambda run, base: _train(run, base, text, valid),
+        lambda run: _train(run, text, valid),
         start_from=start_from,
         resume=resume,
         overwrite=overwrite,
         trust_code=trust_code,
+        device=device,
         callback=callback,
         started=started,
     )
 
 
-def _train(run: Run, base: LanguageModel | None, text: Source, valid: Source | None) -> LanguageModel:
+def _train(run: Run, text: Source, valid: Source | None) -> LanguageModel:
+    base = run.base
     given = inherit(run.given, base.network.architecture, _SHAPE, base.tokenizer) if base else run.given
-    if run.cell_choice is None and run.checkpoint is None:
-        run.cell_choice = budget.choose_cell(given)
-    cell = base.cell if base else run.cell()
-    record, source = CellRecord.of(cell), source_of(cell)
+    cell = run.cell(budget.choose_cell(given))
     options = texts.ReadOptions(given.get("encoding"), given.get("lines"), given.get("column"))
     train_text, valid_text = texts.read_corpus(text, valid, options)
     given = {**given, "lines": train_text.items}
-    if run.checkpoint is not None:
-        tokenizer = texts.tokenizer_from_json(run.checkpoint.blueprint.tokenizers[0])
-    elif base is not None:
-        tokenizer = base.tokenizer
+    if kept := run.tokenizers():
+        (tokenizer,) = kept
     else:
         given = budget.choose_tokens(given, train_text.statistics()) | given
         tokenizer = learn_tokens(train_text, given)
@@ -93,14 +93,9 @@ def _train(run: Run, base: LanguageModel | None, text: Source, valid: Source | N
     if "vectors" in given and run.checkpoint is None:
         vectors, extras = first_vectors(given, corpus, tokenizer, run.note)
         given["embedding"] = vectors[0].shape[1]
-    settings = choose_settings(given, corpus, run.operations(), fine_tuning=base is not None)
-    task = new_task(settings, cell, tokenizer, corpus, vectors)
-    if base is not None:
-        task.network.load_state_dict(base.network.state_dict())
-    blueprint = Blueprint(KIND, asdict(task.network.architecture), record, (tokenizer.to_json(),), source)
-    blueprint = run.checkpoint.blueprint if run.checkpoint else blueprint
-    digest = f"{train_text.fingerprint()} {valid_text.fingerprint()}"
-    run.fit(task, settings, blueprint, digest, task.validation_steps, extras)
+    settings = choose_settings(given, corpus, run.operations(), base is not None, run.device, run.team.size)
+    task = new_task(settings, cell, tokenizer, corpus, vectors, run.team)
+    run.fit(task, f"{train_text.fingerprint()} {valid_text.fingerprint()}", extras)
     return task.model
 
 
@@ -113,7 +108,12 @@ def learn_tokens(text: Text, given: Mapping[str, Any]) -> Tokenizer:
 
 
 def choose_settings(
-    given: Mapping[str, Any], corpus: Corpus, operations: float | None = None, fine_tuning: bool = False
+    given: Mapping[str, Any],
+    corpus: Corpus,
+    operations: float | None = None,
+    fine_tuning: bool = False,
+    device: torch.device = CPU,
+    ranks: int = 1,
 ) -> LanguageSettings:
     """Complete `given` by the budget rule, with the budget as steps, and check that the result can run."""
     tokens, vocabulary = len(corpus.train), len(corpus.train.counts)
@@ -126,8 +126,22 @@ def choose_settings(
             "Lower --batch or --unroll, or give more text."
         )
     settings = LanguageSettings.from_mapping(values | {"minutes": None, "epochs": None})
-    budget.check_memory(settings, vocabulary)
+    if values["batch"] < ranks:
+        raise InputError(
+            f"A batch of {values['batch']} cannot feed {ranks} ranks. Raise --batch, or start fewer."
+        )
+    memory.require_memory(*_numbers(values, settings, vocabulary, ranks), device)
     return settings
+
+
+def _numbers(values: Mapping[str, Any], s: LanguageSettings, vocabulary: int, ranks: int) -> tuple[int, int]:
+    """Roughly the weights, and the numbers that one rank keeps during a step."""
+    hidden, embedding = values["hidden"], vocabulary if s.one_hot else values["embedding"]
+    tables = (0 if s.one_hot else embedding) + (0 if s.tied else hidden)
+    weights = memory.recurrent_weights(values) + 4 * hidden * embedding + vocabulary * tables
+    columns = min(vocabulary, values["softmax_head"] + s.softmax_samples) if s.softmax_samples else vocabulary
+    each_token = 12 * s.layers * hidden + 2 * embedding + 2 * columns
+    return weights, values["batch"] * values["unroll"] * each_token // ranks
 
 
 def new_task(
@@ -136,6 +150,7 @@ def new_task(
     tokenizer: Tokenizer,
     corpus: Corpus,
     vectors: Vectors | None = None,
+    team: Team = ALONE,
 ) -> LanguageTask:
     """An untrained model with its data, ready for a `Trainer`."""
     values = {field.name: getattr(settings, field.name) for field in fields(Architecture)}
@@ -145,7 +160,7 @@ def new_task(
     network = new_network(architecture, cell, settings, corpus.train.counts, vectors)
     if settings.freeze_vectors and network.embedding is not None:
         network.embedding.requires_grad_(False)
-    return LanguageTask(LanguageModel(network, tokenizer, cell), corpus, settings)
+    return LanguageTask(LanguageModel(network, tokenizer, cell), corpus, settings, team)
 
 
 def _describe(run: Run, corpus: Corpus, tokenizer: Tokenizer) -> None:

@@ -14,6 +14,7 @@ from gatewright.text import TokenIds
 from gatewright.training.batches import Windows
 from gatewright.training.sampled_softmax import SampledSoftmax
 from gatewright.training.settings import LanguageSettings
+from gatewright.training.team import ALONE, Team
 
 _MOST_PIECES, _SHORTEST_PIECE, _RUN_UP = 32, 1024, 96
 _ITEMS_SHOWN = 5
@@ -31,12 +32,18 @@ class LanguageTask:
     """Truncated backpropagation: the state passes from one step to the next, and the gradient does not."""
 
     def __init__(
-        self, model: LanguageModel, corpus: Corpus, settings: LanguageSettings, rank: int = 0, ranks: int = 1
+        self, model: LanguageModel, corpus: Corpus, settings: LanguageSettings, team: Team = ALONE
     ) -> None:
         assert settings.batch and settings.unroll and settings.softmax_head
         self.model, self.network, self.corpus, self.settings = model, model.network, corpus, settings
         self.windows = Windows(
-            corpus.train, settings.batch, settings.unroll, settings.shuffle, settings.seed, rank, ranks
+            corpus.train,
+            settings.batch,
+            settings.unroll,
+            settings.shuffle,
+            settings.seed,
+            team.rank,
+            team.size,
         )
         self.steps_per_epoch = self.windows.steps_per_epoch
         self.carried: dict[str, Tensor] = {}
@@ -51,7 +58,7 @@ class LanguageTask:
         """Roughly how many steps a validation costs."""
         return sum(map(len, self.pieces)) / (self.windows.batch * self.windows.unroll)
 
-    def loss(self, step: int) -> tuple[Tensor, float, int]:
+    def loss(self, step: int) -> tuple[Tensor, Tensor, int]:
         inputs, targets, follows = self.windows[step]
         state = tuple(self.carried[str(place)] for place in range(len(self.carried))) if follows else None
         features, state = self.network(inputs, state)
@@ -63,8 +70,9 @@ class LanguageTask:
             losses, reported = self.softmax.losses(
                 features, self.network.output_weight, self.network.bias, targets
             )
-        objective = losses.mean() * (len(inputs) if self.settings.sum_steps else 1)
-        return objective, float(reported.detach().mean()), len(targets)
+        share = inputs.shape[1] * self.windows.ranks / self.windows.batch
+        objective = losses.mean() * (share * (len(inputs) if self.settings.sum_steps else 1))
+        return objective, reported.detach().mean(), len(targets)
 
     def validate(self) -> tuple[float, dict[str, float]]:
         """The pieces run side by side, each after an unscored run-up in place of all the text before it."""

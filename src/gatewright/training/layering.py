@@ -24,7 +24,7 @@ def gather(
 ) -> dict[str, Any]:
     """The settings that the user gave, checked. None counts as not given. The cell stays as it was passed."""
     flags = _present(flags)
-    written = _read(Path(file).expanduser()) if file is not None else {}
+    written = _read(Path(file).expanduser(), flags.get("encoding")) if file is not None else {}
     named = written.pop("preset", None)
     preset = named if preset is None else preset
     if preset is not None and not (isinstance(preset, str) and preset in PRESETS):
@@ -65,8 +65,8 @@ def _present(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _read(path: Path) -> dict[str, Any]:
-    text, is_json = read_file(path), path.suffix.lower() == ".json"
+def _read(path: Path, encoding: str | None) -> dict[str, Any]:
+    text, is_json = read_file(path, encoding), path.suffix.lower() == ".json"
     try:
         values = json.loads(text) if is_json else tomllib.loads(text)
     except ValueError as error:

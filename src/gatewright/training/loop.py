@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from gatewright.devices import device_of, send
+from gatewright.models.tensor_file import fit_each_other
 from gatewright.training import averaging
 from gatewright.training.events import Callback, Ended, Ending, Event, Measured, Started, Stepped
 from gatewright.training.interrupts import StopRequest
@@ -18,6 +20,7 @@ from gatewright.training.pacer import Pacer
 from gatewright.training.randomness import Purpose, seeded
 from gatewright.training.schedule import Plan, learning_rate
 from gatewright.training.settings import Settings
+from gatewright.training.team import ALONE, Team
 
 _LOG_LINES = 100
 _SAVE_SECONDS = 300
@@ -33,10 +36,13 @@ class Task(Protocol):
     def steps_per_epoch(self) -> int: ...
 
     carried: dict[str, Tensor]
-    """What one step hands to the next, such as the recurrent state. It is saved in checkpoints."""
+    """What one step hands to the next, such as the recurrent state, with the batch's rows along axis 1."""
 
-    def loss(self, step: int) -> tuple[Tensor, float, int]:
-        """For the batch of this step: what to minimise, the mean loss to report, and the number of tokens."""
+    def loss(self, step: int) -> tuple[Tensor, Tensor | float, int]:
+        """For the batch of this step: what to minimise, the mean loss to report, and the number of tokens.
+
+        In a team, each is for the rank's own rows, and the mean of the objectives is that of the whole batch.
+        """
 
     def validate(self) -> tuple[float, dict[str, float]]:
         """A score that is lower for a better model, and the figures to report, "loss" among them."""
@@ -67,9 +73,16 @@ class Progress:
 class Trainer:
     """Runs a task to the end of its plan, and leaves the network with the best weights."""
 
-    def __init__(self, task: Task, settings: Settings, *, pacer: Pacer | None = None, rank: int = 0) -> None:
+    def __init__(
+        self, task: Task, settings: Settings, *, device: torch.device | None = None, team: Team = ALONE
+    ) -> None:
+        """The network moves to `device`, if one is given."""
         assert settings.steps is not None, "the budget rule turns every budget into steps"
-        self.task, self.settings, self.pacer, self.rank = task, settings, pacer, rank
+        self.task, self.settings, self.team = task, settings, team
+        self.device = device_of(task.network.to(device))
+        self.pacer: Pacer | None = None
+        """Under a time budget, the leader's."""
+        self._loss = team.parallel(task.network, task.loss)
         self.plan = Plan(settings.steps, settings.revisions)
         self.progress = Progress()
         self.best_weights: dict[str, Tensor] | None = None
@@ -102,11 +115,22 @@ class Trainer:
         saved = time.monotonic()
         origin = saved - progress.seconds
         self.task.network.train()
-        while progress.step < self.plan.steps:
+        proposed = self.plan
+        while True:
+            # Clocks and signals differ among the ranks, so all that they decide is agreed here.
+            leads, overdue = self.team.leads, time.monotonic() - saved > _SAVE_SECONDS
+            stopping, saving, steps = self.team.sum(stop.requested, leads and overdue, leads * proposed.steps)
+            if steps != self.plan.steps:
+                self.plan = proposed = self.plan.revised(progress.step, int(steps))
+            if progress.step >= self.plan.steps:
+                return "finished"
             if self.settings.patience and progress.stale >= self.settings.patience:
                 return "stopped early"
-            if stop.requested:
+            if stopping:
                 return "interrupted"
+            if saving:
+                save()
+                saved = time.monotonic()
             rate = progress.rate_factor * learning_rate(
                 self.settings, self.plan, progress.step, self.task.steps_per_epoch
             )
@@ -123,15 +147,14 @@ class Trainer:
                     return "diverged"
                 progress.log.append(line)
                 tell(line)
-            if validating or paused - saved > _SAVE_SECONDS:
+            if validating:
                 save()
                 saved = time.monotonic()
             if self.pacer is not None:
                 if validating:
                     self.pacer.validated(saved - paused)
                 left = validations - self.plan.validations_done(progress.step, validations)
-                self.plan = self.pacer.review(self.plan, progress.step, left)
-        return "finished"
+                proposed = self.pacer.review(self.plan, progress.step, left)
 
     def _reached_one_of(self, marks: int) -> bool:
         step = self.progress.step
@@ -139,16 +162,17 @@ class Trainer:
 
     def _step(self, rate: float) -> Stepped | None:
         progress = self.progress
-        with seeded(self.settings.seed, Purpose.MASKS, progress.step, self.rank):
-            objective, loss, tokens = self.task.loss(progress.step)
-            if not math.isfinite(loss):
-                return None
+        with seeded(self.settings.seed, Purpose.MASKS, progress.step, self.team.rank, device=self.device):
+            objective, mean, tokens = self._loss(progress.step)
             objective.backward()
-        if not math.isfinite(self.optimizer.step(rate)):
+        # Read only now, so that a GPU has the whole step in its queue. The clocks rely on this wait.
+        total, count = self.team.sum(float(mean) * tokens, tokens)
+        if not (math.isfinite(total) and math.isfinite(self.optimizer.step(rate))):
             return None
+        loss, tokens = total / count, int(count)
         progress.step += 1
         progress.tokens += tokens
-        progress.unlogged_loss += loss * tokens
+        progress.unlogged_loss += total
         progress.unlogged_tokens += tokens
         if (
             self.average is not None
@@ -171,10 +195,10 @@ class Trainer:
         network.eval()
         with (
             self.average.applied() if self.average else nullcontext(),
-            seeded(self.settings.seed, Purpose.MASKS),
+            seeded(self.settings.seed, Purpose.MASKS, device=self.device),
             torch.no_grad(),
         ):
-            score, figures = self.task.validate()
+            score, figures = self.team.from_leader(self.task.validate)
             if not math.isfinite(score):
                 return None
             best = progress.best_score is None or score < progress.best_score
@@ -184,23 +208,32 @@ class Trainer:
             else:
                 progress.stale += 1
                 progress.rate_factor *= 0.5 if self.settings.plateau else 1.0
-            sample = self.task.sample()
+            sample = self.team.from_leader(self.task.sample)
         network.train()
         return replace(line, validation=figures, best=best, sample=sample)
 
+    def recorded_settings(self) -> dict[str, Any]:
+        """The settings with the plan as it now stands, which replay the run."""
+        return asdict(replace(self.settings, steps=self.plan.steps, revisions=self.plan.revisions))
+
     def snapshot(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The tensors and the JSON values from which `restore` goes on exactly."""
-        carried = {f"carried.{name}": value for name, value in self.task.carried.items()}
+        """The tensors and the JSON values from which `restore` goes on exactly, with any number of ranks."""
+        carried = {f"carried.{name}": self.team.all_rows(value) for name, value in self.task.carried.items()}
         best = {f"best.{name}": value for name, value in (self.best_weights or {}).items()}
         return self._live_tensors() | carried | best, asdict(self.progress)
 
     @torch.no_grad()
     def restore(self, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
         """Go on from a snapshot of a trainer with the same task, settings and plan."""
-        for name, value in self._live_tensors().items():
+        live, best = self._live_tensors(), _under("best.", tensors)
+        fits = fit_each_other({name: tensors[name] for name in live}, live)
+        if not fits or (best and not fit_each_other(best, self.task.network.state_dict())):
+            raise ValueError("the snapshot is of another network")
+        for name, value in live.items():
             value.copy_(tensors[name])
-        self.task.carried = _under("carried.", tensors)
-        self.best_weights = _under("best.", tensors) or None
+        carried = _under("carried.", tensors).items()
+        self.task.carried = {name: send(self.team.own_rows(value), self.device) for name, value in carried}
+        self.best_weights = best or None
         self.progress = Progress(**{**progress, "log": [Measured(**line) for line in progress["log"]]})
 
     def _live_tensors(self) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from gatewright.models.parts import is_table
 from gatewright.training.settings import Settings
 
 _BETA1, _EPSILON = 0.9, 1e-8
@@ -20,7 +21,8 @@ class Optimizer:
     def __init__(self, parameters: Mapping[str, Tensor], settings: Settings) -> None:
         self.parameters = {name: weight for name, weight in parameters.items() if weight.requires_grad}
         self.settings = settings
-        self.state: dict[str, Tensor] = {"updates": torch.zeros(())}
+        device = next(iter(parameters.values())).device
+        self.state: dict[str, Tensor] = {"updates": torch.zeros((), device=device)}
         """All that must be saved for an exact resume. Restore it in place."""
         if settings.optimizer != "sgd":
             for name, weight in self.parameters.items():
@@ -37,8 +39,8 @@ class Optimizer:
             if weight.grad is not None:
                 gradients[name] = _rows_and_values(weight.grad)
                 weight.grad = None
-        flat = (values.view(-1) for _, values in gradients.values())
-        norm = math.sqrt(sum(float(values @ values) for values in flat))
+        squares = [values.view(-1) @ values.view(-1) for _, values in gradients.values()]
+        norm = math.sqrt(sum(torch.stack(squares).tolist())) if squares else 0.0
         if not math.isfinite(norm):
             return norm
         shrink = max(1.0, norm / self.settings.clip) if self.settings.clip else 1.0
@@ -69,6 +71,11 @@ class Optimizer:
         self, name: str, rows: Tensor | None, values: Tensor, rate: float, shrink: float, decay: float
     ) -> None:
         whole = [self.parameters[name], self.state[f"mean.{name}"], self.state[f"square.{name}"]]
+        if rows is None and self.settings.sparse and is_table(name):
+            # On a GPU, and among several ranks, a table's gradient is dense.
+            used = values.any(1).nonzero()[:, 0]
+            if len(used) < len(values):
+                rows, values = used, values[used]
         if rows is None:
             self._fused_adam(whole, values, rate, shrink, decay)
         elif self.settings.sparse:
@@ -87,6 +94,8 @@ class Optimizer:
         self, tensors: list[Tensor], gradient: Tensor, rate: float, shrink: float, decay: float
     ) -> None:
         weight, mean, square = tensors
+        if shrink > 1 and not gradient.is_cpu:  # not every device's kernel takes a scale
+            gradient, shrink = gradient.div_(shrink), 1.0
         kernel = torch._fused_adamw_ if self.settings.optimizer == "adamw" else torch._fused_adam_
         kernel(
             *([weight], [gradient], [mean], [square], [], [self.state["updates"]]),

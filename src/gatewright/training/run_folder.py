@@ -1,9 +1,10 @@
 """A model's folder while it is trained: who may write there, and in what order."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,9 @@ from gatewright import __version__
 from gatewright.errors import InputError
 from gatewright.models import folder
 from gatewright.models.cell_record import SOURCE_FILE
-from gatewright.models.folder import Blueprint, json_bytes, write_atomically
+from gatewright.models.folder import Blueprint, json_bytes, write_together
+from gatewright.models.loading import Model, read_blueprint_of
+from gatewright.models.tensor_file import read_tensors, tensor_bytes
 from gatewright.training.curves import draw_curves
 from gatewright.training.lock import locked
 from gatewright.training.loop import Trainer
@@ -23,6 +26,7 @@ CHECKPOINT = "checkpoint.safetensors"
 SETTINGS, SUMMARY = "settings.json", "run.json"
 METRICS, SAMPLES, CURVES = "metrics.jsonl", "samples.txt", "curves.svg"
 VECTORS = "vectors.npy"
+_REPORTS = SETTINGS, SUMMARY, METRICS, SAMPLES, CURVES
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,10 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     settings: dict[str, Any]
     progress: dict[str, Any]
-    origin: dict[str, Any]
-    """The settings as the user gave them, and a digest of the data."""
+    given: dict[str, Any]
+    """The settings as the user gave them."""
+    data: str
+    """A digest of the training and validation data."""
 
 
 class RunFolder:
@@ -58,6 +64,9 @@ class RunFolder:
             self._lock.close()
             cause = "a model. Choose" if self.finished else "an unfinished run. Go on with --resume, choose"
             raise InputError(f"{self.path} holds {cause} another folder, or replace it with --overwrite.")
+        for leftover in self.path.glob(f"{folder.PARTIAL}*"):  # of a run that was killed as it saved
+            with suppress(OSError):
+                leftover.unlink()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -71,30 +80,28 @@ class RunFolder:
     def finished(self) -> bool:
         return self.has_model and not (self.path / CHECKPOINT).exists()
 
-    def checkpoint(self) -> Checkpoint | None:
+    def checkpoint(self, kind: type[Model]) -> Checkpoint | None:
         """The run to go on with, if the user asked for that and there is one."""
         if not (self.resume and self.has_model):
             return None
-        blueprint = folder.read_blueprint(self.path)
-        tensors, notes = folder.read_tensors(self.path / CHECKPOINT, blueprint)
+        blueprint = read_blueprint_of(kind, self.path)
+        tensors, notes = read_tensors(self.path / CHECKPOINT, blueprint)
         self._installed = True
         try:
-            return Checkpoint(blueprint, tensors, notes["settings"], notes["progress"], notes["origin"])
-        except KeyError:
+            settings, progress, origin = (dict(notes[name]) for name in ("settings", "progress", "origin"))
+            return Checkpoint(blueprint, tensors, settings, progress, dict(origin["given"]), origin["data"])
+        except (KeyError, TypeError, ValueError):
             raise folder.damaged(self.path / CHECKPOINT) from None
 
-    def save(
-        self, trainer: Trainer, blueprint: Blueprint, origin: Mapping[str, Any], extras: Mapping[str, bytes]
-    ) -> None:
+    def save(self, trainer: Trainer, checkpoint: Checkpoint, extras: Mapping[str, bytes]) -> None:
         """Write the checkpoint, then the best weights: the present ones, until a validation has chosen."""
-        if not self._installed:
-            if self.has_model and trainer.best_weights is None:
-                return  # an older model gives way only to one that has been validated
-            self._install(blueprint.files() | dict(extras))
-        tensors, progress = trainer.snapshot()
-        notes = {"settings": _recorded(trainer), "progress": progress, "origin": origin}
-        folder.write_tensors(self.path / CHECKPOINT, tensors, blueprint, **notes)
-        self._write_model(trainer, blueprint)
+        if self._installed:
+            write_together(self.path, self._tensor_files(trainer, checkpoint))
+        elif self.has_model and trainer.best_weights is None:
+            return  # an older model gives way only to one that has been validated
+        else:
+            self._install(trainer, checkpoint, extras)
+        self._saved_best = trainer.best_weights
         self._write_reports(trainer, "running")
 
     def close(self, trainer: Trainer, blueprint: Blueprint, ending: str) -> None:
@@ -102,7 +109,7 @@ class RunFolder:
         if self._installed:
             complete = ending in ("finished", "stopped early")
             if complete:
-                self._write_model(trainer, blueprint)
+                write_together(self.path, self._weights_file(trainer, blueprint))
             self._write_reports(trainer, ending)
             if complete:
                 (self.path / CHECKPOINT).unlink()
@@ -118,22 +125,28 @@ class RunFolder:
                 return
         raise InputError(f"{self.path} holds other files than a model. Choose a new or empty folder.")
 
-    def _install(self, files: Mapping[str, bytes]) -> None:
-        # The weights go first, so that they are never seen beside another model's description.
+    def _install(self, trainer: Trainer, checkpoint: Checkpoint, extras: Mapping[str, bytes]) -> None:
+        """The old weights go first and the new come last, so neither is seen beside the other's files."""
+        files = checkpoint.blueprint.files() | dict(extras)
         tokenizers = (name for names in folder.TOKENIZERS.values() for name in names)
-        for name in (folder.WEIGHTS, CHECKPOINT, SOURCE_FILE, SAMPLES, CURVES, METRICS, *tokenizers):
-            (self.path / name).unlink(missing_ok=True)
-        for name, contents in files.items():
-            write_atomically(self.path / name, contents)
+        write_together(
+            self.path,
+            chain(files.items(), self._tensor_files(trainer, checkpoint)),
+            remove=(folder.WEIGHTS, CHECKPOINT, SOURCE_FILE, *_REPORTS, *tokenizers),
+            remedy="The folder is unchanged: put that right, then start again.",
+        )
         self._installed = True
 
-    def _write_model(self, trainer: Trainer, blueprint: Blueprint) -> None:
+    def _tensor_files(self, trainer: Trainer, checkpoint: Checkpoint) -> Iterator[tuple[str, bytes]]:
+        origin = {"given": checkpoint.given, "data": checkpoint.data}
+        notes = {"settings": checkpoint.settings, "progress": checkpoint.progress, "origin": origin}
+        yield CHECKPOINT, tensor_bytes(checkpoint.tensors, checkpoint.blueprint, **notes)
+        yield from self._weights_file(trainer, checkpoint.blueprint)
+
+    def _weights_file(self, trainer: Trainer, blueprint: Blueprint) -> Iterator[tuple[str, bytes]]:
         best = trainer.best_weights
         if best is None or best is not self._saved_best:
-            folder.write_tensors(
-                self.path / folder.WEIGHTS, best or trainer.task.network.state_dict(), blueprint
-            )
-            self._saved_best = best
+            yield folder.WEIGHTS, tensor_bytes(best or trainer.task.network.state_dict(), blueprint)
 
     def _write_reports(self, trainer: Trainer, ending: str) -> None:
         progress = trainer.progress
@@ -143,21 +156,17 @@ class RunFolder:
             "step": progress.step,
             "seconds": progress.seconds,
             "best": next((line for line in reversed(lines) if line["best"]), None),
+            "device": str(trainer.device),
+            "ranks": trainer.team.size,
             "threads": torch.get_num_threads(),
             "versions": {"gatewright": __version__, "torch": torch.__version__},
         }
         samples = (f"--- step {line.step} ---\n{line.sample}\n\n" for line in progress.log if line.sample)
         reports = {
-            SETTINGS: json_bytes(_recorded(trainer)),
+            SETTINGS: json_bytes(trainer.recorded_settings()),
             SUMMARY: json_bytes(summary),
             METRICS: "".join(json.dumps(line) + "\n" for line in lines).encode(),
             SAMPLES: "".join(samples).encode(),
             CURVES: draw_curves(progress.log).encode() if lines else b"",
         }
-        for name, contents in reports.items():
-            if contents:
-                write_atomically(self.path / name, contents, durable=name == SETTINGS)
-
-
-def _recorded(trainer: Trainer) -> dict[str, Any]:
-    return asdict(replace(trainer.settings, steps=trainer.plan.steps, revisions=trainer.plan.revisions))
+        write_together(self.path, ((name, contents) for name, contents in reports.items() if contents))

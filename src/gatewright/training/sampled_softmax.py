@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from gatewright.devices import send
 from gatewright.layers import linear_cross_entropy
+from gatewright.models.parts import look_up
 
 _FLATTEN = 0.75  # rare tokens are drawn more often than they occur
 
@@ -30,7 +32,10 @@ class SampledSoftmax:
     def losses(
         self, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """For each target: the loss to minimise, and an estimate of the exact one."""
+        """For each target: the loss to minimise, and an estimate of the exact one.
+
+        `targets` are on the CPU and the candidates are drawn there, so no GPU is asked how many there are.
+        """
         drawn = torch.rand_like(self.chance) < self.chance
         candidates = drawn.nonzero()[:, 0]
         among = drawn[targets]
@@ -39,15 +44,19 @@ class SampledSoftmax:
         blanks = max(spare := self._usual - len(candidates), spare % 128)
         rows = torch.cat([candidates, candidates[:1].expand(blanks), targets[missed]])
         sizes = [len(candidates) + blanks, len(missed)]
-        shared, own = F.embedding(rows, weight, sparse=True).split(sizes)
-        shared_bias, own_bias = (bias.index_select(0, rows) - self.log_chance[rows]).split(sizes)
-        shared_bias = F.pad(shared_bias[: len(candidates)], (0, blanks), value=-math.inf)
         # A target that was not drawn must join its own softmax only: as a candidate for all, it would be
         # pushed down in just the contexts where it is likely. It is scored as candidate 0, then put right.
         places = (drawn.cumsum(0) - 1)[targets] * among
+        rows, missed, places, row_chance, target_chance = (
+            send(tensor, features.device)
+            for tensor in (rows, missed, places, self.log_chance[rows], self.log_chance[targets])
+        )
+        shared, own = look_up(weight, rows).split(sizes)
+        shared_bias, own_bias = (bias.index_select(0, rows) - row_chance).split(sizes)
+        shared_bias = F.pad(shared_bias[: len(candidates)], (0, blanks), value=-math.inf)
         losses = linear_cross_entropy(features, shared, shared_bias, places)
         lead = (features.index_select(0, missed) * (shared[0] - own)).sum(-1) + shared_bias[0] - own_bias
         losses = losses.index_copy(0, missed, F.softplus(losses[missed] + lead))
         # The estimate counts the target once, at its true logit, and the other candidates by their chances.
         others = losses.detach() + torch.log(-torch.expm1(-losses.detach().clamp(min=0)))
-        return losses, F.softplus(others - self.log_chance[targets])
+        return losses, F.softplus(others - target_chance)

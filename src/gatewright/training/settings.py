@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from gatewright.errors import InputError
+from gatewright.models import limits
 from gatewright.models.validated import Validated, setting
 
 BUDGETS = ("minutes", "epochs", "steps")
 
 
 def _in(group: str) -> Any:
-    return lambda *args, **limits: setting(*args, **limits, group=group)
+    return lambda *args, **bounds: setting(*args, **bounds, group=group)
 
 
 _budget, _text, _model, _regular = _in("Budget"), _in("Text"), _in("Model"), _in("Regularisation")
@@ -36,12 +37,14 @@ class Settings(Validated):
     )
     lower: bool = _text(False, "Lower-case the text.")
     min_count: int | None = _text(None, "Tokens seen less often become unknown.", least=1)
-    vocabulary: int | None = _text(None, "Keep at most this many tokens.", least=3, most=2**20)
+    vocabulary: int | None = _text(None, "Keep at most this many tokens.", least=3, most=limits.MOST_TOKENS)
 
     cell: str = _model("lstm", "NAME, 'NAME(option=value)' or FILE.py:CLASS.")
-    hidden: int | None = _model(None, "Units in each layer.", least=1, most=2**15)
-    layers: int = _model(1, "Recurrent layers.", least=1, most=64)
-    embedding: int | None = _model(None, "The width of a token's vector.", least=1, most=2**20)
+    hidden: int | None = _model(None, "Units in each layer.", least=1, most=limits.MOST_UNITS)
+    layers: int = _model(1, "Recurrent layers.", least=1, most=limits.MOST_LAYERS)
+    embedding: int | None = _model(
+        None, "The width of a token's vector.", least=1, most=limits.MOST_EMBEDDING
+    )
     tied: bool | None = _model(None, "Use the embedding as the output's weights.")
     residual: bool = _model(False, "Add each layer's input to its output.")
     init_range: float | None = _model(

@@ -1,7 +1,7 @@
 """Trains a translator: from the user's sentence pairs and settings to a model's folder."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from os import PathLike
 from typing import Any
 
@@ -10,13 +10,12 @@ import torch
 
 from gatewright import text as texts
 from gatewright.cells import CellSpec
+from gatewright.devices import CPU, DeviceChoice
 from gatewright.errors import InputError
-from gatewright.models.cell_record import CellRecord, source_of
-from gatewright.models.folder import Blueprint
-from gatewright.models.translator import KIND, Translator
+from gatewright.models.translator import Translator
 from gatewright.models.translator_network import TranslatorArchitecture, TranslatorNetwork
 from gatewright.text import END, UNKNOWN, Pairs, PairSource, Text, Tokenizer
-from gatewright.training import budget, translation_budget
+from gatewright.training import memory, translation_budget
 from gatewright.training.events import Callback
 from gatewright.training.initial_weights import redraw_linear_maps
 from gatewright.training.language import learn_tokens
@@ -24,6 +23,7 @@ from gatewright.training.layering import gather, inherit
 from gatewright.training.pair_batches import EncodedPairs
 from gatewright.training.randomness import Purpose, seeded
 from gatewright.training.run import Run, run_into
+from gatewright.training.team import ALONE, Team
 from gatewright.training.translation_settings import TranslationSettings
 from gatewright.training.translation_task import PairCorpus, TranslationTask
 
@@ -44,6 +44,7 @@ def train_translator(
     resume: bool = False,
     overwrite: bool = False,
     trust_code: bool = False,
+    device: DeviceChoice = "auto",
     callback: Callback | None = None,
     started: float | None = None,
     **flags: Any,
@@ -62,39 +63,31 @@ def train_translator(
         out,
         Translator,
         given,
-        lambda run, base: _train(run, base, pairs, valid),
+        lambda run: _train(run, pairs, valid),
         start_from=start_from,
         resume=resume,
         overwrite=overwrite,
         trust_code=trust_code,
+        device=device,
         callback=callback,
         started=started,
     )
 
 
-def _train(run: Run, base: Translator | None, pairs: PairSource, valid: PairSource | None) -> Translator:
-    given, tokenizers = run.given, None
-    if run.checkpoint is not None:
-        tokenizers = tuple(map(texts.tokenizer_from_json, run.checkpoint.blueprint.tokenizers))
-    elif base is not None:
-        tokenizers = base.source_tokenizer, base.target_tokenizer
-        given = inherit(given, base.network.architecture, _SHAPE, base.target_tokenizer)
-    cell = base.cell if base else run.cell()
-    record, source = CellRecord.of(cell), source_of(cell)
+def _train(run: Run, pairs: PairSource, valid: PairSource | None) -> Translator:
+    base = run.base
+    given = (
+        inherit(run.given, base.network.architecture, _SHAPE, base.target_tokenizer) if base else run.given
+    )
+    cell = run.cell()
     options = texts.PairOptions(given.get("encoding"), given.get("columns"), given.get("header"))
     train_pairs, valid_pairs = texts.read_pair_corpus(pairs, valid, options)
-    corpus = prepare(train_pairs, valid_pairs, given, tokenizers)
+    corpus = prepare(train_pairs, valid_pairs, given, run.tokenizers())
     for note in corpus.notes:
         run.note(note)
-    settings = choose_settings(given, corpus, run.operations(), fine_tuning=base is not None)
-    task = new_task(settings, cell, corpus)
-    if base is not None:
-        task.network.load_state_dict(base.network.state_dict())
-    saved = tuple(tokenizer.to_json() for tokenizer in corpus.tokenizers)
-    blueprint = Blueprint(KIND, asdict(task.network.architecture), record, saved, source)
-    blueprint = run.checkpoint.blueprint if run.checkpoint else blueprint
-    digest = f"{train_pairs.fingerprint()} {valid_pairs.fingerprint()}"
-    run.fit(task, settings, blueprint, digest, task.validation_steps)
+    settings = choose_settings(given, corpus, run.operations(), base is not None, run.device, run.team.size)
+    task = new_task(settings, cell, corpus, run.team)
+    run.fit(task, f"{train_pairs.fingerprint()} {valid_pairs.fingerprint()}")
     return task.model
 
 
@@ -134,7 +127,12 @@ def prepare(
 
 
 def choose_settings(
-    given: Mapping[str, Any], corpus: PairCorpus, operations: float | None = None, fine_tuning: bool = False
+    given: Mapping[str, Any],
+    corpus: PairCorpus,
+    operations: float | None = None,
+    fine_tuning: bool = False,
+    device: torch.device = CPU,
+    ranks: int = 1,
 ) -> TranslationSettings:
     """Complete `given` by the budget rule, with the budget as steps, and check that the result can run."""
     target = corpus.tokenizers[1]
@@ -150,7 +148,7 @@ def choose_settings(
         a.source_vocabulary + a.target_vocabulary + 4 * a.decoder_blocks * a.embedding + 2 * a.feed_forward
     )
     tokens = min(values["batch"], len(corpus.train)) * corpus.train.tokens // len(corpus.train)
-    budget.require_memory(weights, tokens * (20 * units + a.target_vocabulary))
+    memory.require_memory(weights, tokens * (20 * units + a.target_vocabulary) / ranks, device)
     return settings
 
 
@@ -169,12 +167,13 @@ def architecture_of(settings: TranslationSettings, corpus: PairCorpus) -> Transl
 
 @torch.no_grad()
 def new_task(
-    settings: TranslationSettings, cell: CellSpec, corpus: PairCorpus, rank: int = 0, ranks: int = 1
+    settings: TranslationSettings, cell: CellSpec, corpus: PairCorpus, team: Team = ALONE
 ) -> TranslationTask:
     """An untrained model with its data, ready for a `Trainer`. It predicts the tokens' frequencies."""
     architecture = architecture_of(settings, corpus)
     with seeded(settings.seed, Purpose.WEIGHTS):
-        network = TranslatorNetwork(architecture, cell)
+        with memory.new_weights():
+            network = TranslatorNetwork(architecture, cell)
         if settings.init_range is not None:
             for weight in network.parameters(recurse=False):
                 weight.uniform_(-settings.init_range, settings.init_range)
@@ -182,7 +181,7 @@ def new_task(
     counts = np.bincount(np.concatenate(corpus.train.targets), minlength=len(network.bias)) + 0.5
     counts[END] += len(corpus.train)
     network.bias.copy_(torch.tensor(counts / counts.sum()).log())
-    return TranslationTask(Translator(network, corpus.tokenizers, cell), corpus, settings, rank, ranks)
+    return TranslationTask(Translator(network, corpus.tokenizers, cell), corpus, settings, team)
 
 
 def _learn(sentences: list[str], given: Mapping[str, Any]) -> Tokenizer:

@@ -10,12 +10,15 @@ from torch.nn import functional as F
 
 from gatewright import metrics
 from gatewright.decoding import BeamSettings
+from gatewright.devices import send
 from gatewright.errors import GatewrightError
 from gatewright.models.evaluation import perplexity
+from gatewright.models.parts import look_up
 from gatewright.models.translator import Translator
 from gatewright.models.translator_search import by_length, padded
 from gatewright.text import END, Tokenizer
 from gatewright.training.pair_batches import EncodedPairs, PairBatches
+from gatewright.training.team import ALONE, Team
 from gatewright.training.translation_settings import TranslationSettings
 
 _SHOWN, _VALIDATION_ROWS = 2, 128
@@ -37,16 +40,11 @@ class TranslationTask:
     """Teacher forcing with label smoothing. Validation is the BLEU of greedy translations."""
 
     def __init__(
-        self,
-        model: Translator,
-        corpus: PairCorpus,
-        settings: TranslationSettings,
-        rank: int = 0,
-        ranks: int = 1,
+        self, model: Translator, corpus: PairCorpus, settings: TranslationSettings, team: Team = ALONE
     ) -> None:
         assert settings.batch
         self.model, self.network, self.corpus, self.settings = model, model.network, corpus, settings
-        self.rank, self.ranks = rank, ranks
+        self.team = team
         self.batches = PairBatches(corpus.train, settings.batch, settings.seed)
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.carried: dict[str, Tensor] = {}
@@ -60,28 +58,29 @@ class TranslationTask:
         """Roughly how many steps a validation costs."""
         return 1.5 * self.valid.tokens * self.steps_per_epoch / self.corpus.train.tokens
 
-    def loss(self, step: int) -> tuple[Tensor, float, int]:
+    def loss(self, step: int) -> tuple[Tensor, Tensor, int]:
         places = self.batches[step]
-        # A rank that a small batch leaves without a pair repeats one.
-        features, targets = self.features(
-            self.corpus.train.take(places[self.rank % len(places) :: self.ranks])
-        )
+        own = places[self.team.rank :: self.team.size]
+        # A rank that a small batch leaves without a pair must take part. Its stand-in counts for nothing.
+        features, targets = self.features(self.corpus.train.take(own if len(own) else places[:1]))
         losses = self.network.losses(features, targets)
         objective = losses.mean()
         if smoothing := self.settings.label_smoothing:
             # A uniform target's loss is the true one's, plus the lead of its logit over the mean logit.
             weight, bias = self.network.output_weight, self.network.bias
-            chosen = torch.dot(features.flatten(), F.embedding(targets, weight, sparse=True).flatten())
+            chosen = torch.dot(features.flatten(), look_up(weight, targets).flatten())
             mean = torch.dot(features.mean(0), weight.sum(0)) / len(weight) + bias.mean()
             objective = objective + smoothing * (
                 chosen / len(targets) + bias.gather(0, targets).mean() - mean
             )
-        return objective, float(losses.detach().mean()), len(targets)
+        tokens = len(targets) if len(own) else 0
+        share = tokens * self.team.size / int(self.corpus.train.lengths[1, places].sum())
+        return objective * share, losses.detach().mean(), tokens
 
     def validate(self) -> tuple[float, dict[str, float]]:
         batches = by_length(self.valid.lengths.max(0).tolist(), _VALIDATION_ROWS)
         total = sum(
-            float(self.network.losses(*self.features(self.valid.take(np.array(batch)))).double().sum())
+            float(self.network.losses(*self.features(self.valid.take(np.array(batch)))).cpu().double().sum())
             for batch in batches
         )
         loss = total / self.valid.tokens
@@ -108,4 +107,7 @@ class TranslationTask:
         inputs = F.pad(targets[:-1], (0, 0, 1, 0), value=END)
         features, _ = self.network.decode(inputs, self.network.encode(*padded(pairs.sources)), None, lengths)
         real = (torch.arange(len(targets))[:, None] < lengths).flatten().nonzero()[:, 0]
-        return features.flatten(0, 1).index_select(0, real), targets.flatten()[real]
+        device = features.device
+        return features.flatten(0, 1).index_select(0, send(real, device)), send(
+            targets.flatten()[real], device
+        )
