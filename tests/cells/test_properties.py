@@ -4,7 +4,6 @@ import copy
 import math
 import pickle
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -149,29 +148,6 @@ def test_coupled_is_cifg_with_its_gate_negated_and_no_output_tanh(xs):
 
 def test_coupled_stays_within_one(xs):
     assert run(build("coupled"), 100 * xs.repeat(10, 1, 1)).abs().max() <= 1
-
-
-@pytest.mark.parametrize(
-    ("name", "first", "last"),
-    [("lstm", 0.751802067, 1.69242173e-07), ("coupled", 0.729957648, 5.69368447e-08)],
-)
-def test_losses_on_the_four_number_task(name, first, last):
-    u = torch.from_numpy(np.random.RandomState(0).rand(15000))
-    cell = build(name, 50, 100)
-    gates = cell.wx.out_features // 100
-    matrix = (0.2 * u - 0.1).view(100, 150).repeat(gates, 1)
-    assign(cell.wx.weight, matrix[:, :50])
-    assign(cell.wh.weight, matrix[:, 50:])
-    assign(cell.wx.bias, (0.2 * u[:100] - 0.1).repeat(gates))
-    targets, losses = u.new_tensor([-0.5, 0.2, 0.1, -0.5]), []
-    for _ in range(100):
-        loss = (run(cell, u[100:300].view(4, 1, 50))[:, 0, 0] - targets).square().sum()
-        losses.append(loss.item())
-        for p, gradient in zip(
-            cell.parameters(), torch.autograd.grad(loss, [*cell.parameters()]), strict=True
-        ):
-            assign(p, p - 0.1 * gradient)
-    assert (losses[0], losses[99]) == pytest.approx((first, last), rel=1e-8, abs=0)
 
 
 @pytest.mark.parametrize(

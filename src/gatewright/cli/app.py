@@ -18,6 +18,7 @@ from gatewright.cli.evaluate import evaluate
 from gatewright.cli.export import export
 from gatewright.cli.generate import generate
 from gatewright.cli.output import say
+from gatewright.cli.reproduce import reproduce
 from gatewright.cli.score import score
 from gatewright.cli.train import train
 from gatewright.cli.translate import train_translator, translate
@@ -33,6 +34,7 @@ for command in (
     translate,
     score,
     compare,
+    reproduce,
     export,
     cells,
     check,

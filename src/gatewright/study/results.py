@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from gatewright.study.intervals import Interval, paired_interval
 from gatewright.study.records import Arm, Outcome, Scoring, StudyPlan
@@ -111,6 +111,12 @@ class Results:
             name for outcome in self.outcomes for name in outcome.test if name != "tokens"
         )
         return [*figures, *(name for name, scoring in self.scores.items() if scoring.failure is None)]
+
+    @property
+    def machines(self) -> list[dict[str, Any]]:
+        """The different machines, with their threads and versions, that ran the final trials."""
+        finals = [outcome.machine for outcome in self.outcomes if outcome.stage == "final"]
+        return [machine for place, machine in enumerate(finals) if machine not in finals[:place]]
 
     def _judge(
         self, values: Sequence[float | None], baseline: Sequence[float | None], measure: str

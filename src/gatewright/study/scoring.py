@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from gatewright.errors import GatewrightError, InputError
 from gatewright.metrics import METRICS, Score, ScoreSettings, score
 from gatewright.study.records import Outcome, Scoring, Subject
+
+_LINE_MEANS = ("bertscore", "bleurt")
+_UNRELATED = ""  # no trial has this name
 
 
 def checked_options(metrics: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,22 +29,47 @@ def score_outputs(
 ) -> Scoring:
     """One metric for every trial that wrote something, or the reason why it cannot be had."""
     references = _one_line_each(subject.references)
-
-    def measure(texts: Sequence[str]) -> Score:
-        return score(_one_line_each(texts), [[text] for text in references], metric, **options)[metric]
-
-    half = len(references) // 2
+    written = {outcome.name: _one_line_each(outcome.outputs) for outcome in outcomes if outcome.outputs}
+    if half := len(references) // 2:
+        written[_UNRELATED] = references[half:] + references[:half]
+    # With idf or a blank reference, a total is not the plain mean of the lines.
+    together = written and metric in _LINE_MEANS and all(references) and not options.get("idf")
     try:
-        unrelated = measure(references[half:] + references[:half]) if half else None
-        scores = {outcome.name: measure(outcome.outputs) for outcome in outcomes if outcome.outputs}
+        scores = (_together if together else _apart)(metric, list(written.values()), references, options)
     except GatewrightError as error:
         return Scoring(options=dict(options), failure=str(error))
-    return Scoring(
-        options=dict(options),
-        signature=next((found.signature for found in scores.values()), ""),
-        trials={name: _numbers(found) for name, found in scores.items()},
-        unrelated=_numbers(unrelated) if unrelated else {},
-    )
+    numbers = dict(zip(written, map(_numbers, scores), strict=True))
+    unrelated = numbers.pop(_UNRELATED, {})
+    signature = scores[0].signature if numbers else ""
+    return Scoring(options=dict(options), signature=signature, trials=numbers, unrelated=unrelated)
+
+
+def _apart(
+    metric: str, written: Sequence[list[str]], references: list[str], options: Mapping[str, Any]
+) -> list[Score]:
+    return [score(texts, [[text] for text in references], metric, **options)[metric] for texts in written]
+
+
+def _together(
+    metric: str, written: Sequence[list[str]], references: list[str], options: Mapping[str, Any]
+) -> list[Score]:
+    """In one call, prompt by prompt, so that the model loads once and reads each reference once."""
+    count, texts = len(written), [text for row in zip(*written, strict=True) for text in row]
+    (found,) = _apart(metric, [texts], [text for text in references for _ in written], options)
+
+    def mean(lines: list[float] | None, place: int) -> Any:
+        return lines and fmean(lines[place::count])
+
+    return [
+        Score(
+            mean(found.lines, place),
+            found.signature,
+            found.lines[place::count],
+            precision=mean(found.line_precisions, place),
+            recall=mean(found.line_recalls, place),
+        )
+        for place in range(count)
+    ]
 
 
 def _one_line_each(texts: Sequence[str]) -> list[str]:

@@ -40,7 +40,7 @@ def curves(results: Results, validation: bool, by_time: bool) -> str:
         return (point.validation or {}).get("loss") if validation else point.loss
 
     lines = []
-    with _chart("Seconds of training" if by_time else "Step", "Loss") as (axes, drawn):
+    with chart("Seconds of training" if by_time else "Step", "Loss") as (axes, drawn):
         for place, standing in enumerate(results.standings):
             style = {"color": colour(place), "linestyle": ("-", "--", ":")[place // len(_COLOURS) % 3]}
             runs = {outcome.name: _series(outcome, loss, by_time) for outcome in standing.finals}
@@ -69,7 +69,7 @@ def quality_against_speed(results: Results) -> str:
     """A numbered dot for each variant's mean, and a small one for each seed."""
     subject = results.plan.subject
     titles = f"{subject.unit.title()} a second in training", f"Test {wording.name_of(subject.measure)}"
-    with _chart(*titles) as (axes, drawn):
+    with chart(*titles) as (axes, drawn):
         for place, standing in enumerate(results.standings):
             for outcome, value in zip(standing.finals, standing.values, strict=True):
                 if value is not None and outcome.seconds:
@@ -103,23 +103,31 @@ def _scale(axes: Any, values: Sequence[float]) -> None:
 
 
 @contextmanager
-def _chart(x_title: str, y_title: str) -> Iterator[tuple[Any, Callable[[], str]]]:
-    """The axes, and the function that gives the finished SVG. The user's own Matplotlib style is left out."""
+def chart(
+    x_title: str, y_title: str, size: tuple[float, float] | None = None
+) -> Iterator[tuple[Any, Callable[[], str]]]:
+    """The axes, and the function that gives the finished SVG. The user's own Matplotlib style is left out.
+
+    With a `size` in inches, the chart makes room for its labels and can be a file of its own.
+    """
     from matplotlib import rc_context, rcParamsDefault
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
     def drawn() -> str:
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        if axes.get_xscale() == "linear":
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if axes.get_xlim()[1] > 10_000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         file = io.StringIO()
         figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-        svg = file.getvalue()
-        return re.sub(r'(?<=<g) id="[^"]*"| xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :])
+        svg = re.sub(r'(?<=<g) id="[^"]*"', "", file.getvalue())
+        svg = svg[svg.index("<svg") :]
+        return svg if size else re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg)
 
     style: Any = {name: rcParamsDefault[name] for name in rcParamsDefault if name != "backend"} | _STYLE
     with rc_context(style):
-        figure = Figure((4.3, 2.9))
-        axes = figure.add_axes((0.15, 0.16, 0.8, 0.81), xlabel=x_title, ylabel=y_title)
+        figure = Figure(size or (4.3, 2.9), layout="constrained" if size else None)
+        axes = figure.add_subplot() if size else figure.add_axes((0.15, 0.16, 0.8, 0.81))
+        axes.set(xlabel=x_title, ylabel=y_title)
         yield axes, drawn

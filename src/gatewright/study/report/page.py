@@ -11,7 +11,8 @@ from gatewright.study.results import Results, Standing, mean_of
 _SAMPLES, _SAMPLE_CHARACTERS = 3, 600
 
 
-def html(results: Results) -> str:
+def filled(template: str, **values: Any) -> str:
+    """A page from its template, which gets the style sheet as `style`. Every value is escaped."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -19,16 +20,18 @@ def html(results: Results) -> str:
     )
     environment.filters |= {"number": wording.number, "name": wording.name_of, "capital": wording.capital}
     environment.filters["excerpt"] = _excerpt
-    template, style = (
-        files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css")
-    )
-    plan, finals = results.plan, [outcome for standing in results.standings for outcome in standing.finals]
+    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    return environment.from_string(template).render(style=style, **values)
+
+
+def html(results: Results) -> str:
+    plan = results.plan
     count = min(_SAMPLES, len(plan.subject.prompts))
-    return environment.from_string(template).render(
+    return filled(
+        files(__package__).joinpath("page.html").read_text("utf-8"),
         results=results,
         plan=plan,
         subject=plan.subject,
-        style=style,
         wording=wording,
         tables=tables,
         charts=charts,
@@ -39,7 +42,6 @@ def html(results: Results) -> str:
         ],
         metrics=_metrics(results),
         unmeasured=_unmeasured(results),
-        machines=list({tuple(outcome.machine.items()): outcome.machine for outcome in finals}.values()),
     )
 
 

@@ -83,7 +83,7 @@ def explanation(results: Results, standing: Standing) -> str:
         reached += "" if difference.excludes_zero else ", but the seeds vary too much to be sure of that"
     pace = (
         f" It trains at {standing.speed / baseline.speed:.2f} times the speed."
-        if standing.speed and baseline.speed
+        if standing.speed and baseline.speed and len(results.machines) == 1
         else ""
     )
     return f"{reached}.{pace}"
@@ -140,6 +140,8 @@ def cautions(results: Results) -> list[str]:
             found.append(
                 f"The {word} rate tried was the best for {listed(labels)}. Wider --rates may do better."
             )
+    if len(results.machines) > 1:
+        found.append("The trials ran on different machines or threads, so their speeds cannot be compared.")
     chance, means = plan.subject.chance, [s.mean for s in standings if s.mean is not None]
     if chance is not None and means and min(means) > _NEAR_CHANCE * chance:
         found.append(f"No cell clearly beats a model with no memory ({number(chance)}). Give more --steps.")
