@@ -6,22 +6,23 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from gatewright.compiler.cpu.tensors import new_tape
 from gatewright.compiler.eager import Tensors
+from gatewright.compiler.engine import Course
+from gatewright.errors import CompileError
 
 if TYPE_CHECKING:
-    from gatewright.compiler.program import Course, Program
+    from gatewright.compiler.program import Program
 
 
 class Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, program: "Program", course: "Course", *arguments: Tensor) -> Tensors:
+    def forward(ctx: Any, program: "Program", course: Course, *arguments: Tensor) -> Tensors:
         ctx.program, ctx.course = program, course
         ctx.generator = torch.get_rng_state() if program.lowered.draws else None
         # Detached, so that the backward kernel reads this memory whatever becomes of `weight.data`.
         ctx.slots = {slot: tensor.detach() for slot, tensor in program.slots(arguments).items()}
-        tape = new_tape(course.forward.tape_bytes)
-        results = program.run_forward(course, arguments, ctx.slots, tape.data_ptr())
+        tape = program.engine.new_tape(course)
+        results = program.run_forward(course, arguments, ctx.slots, tape)
         ctx.save_for_backward(tape, *arguments)
         ctx.set_materialize_grads(False)
         if not all(program.differentiable):
@@ -39,7 +40,7 @@ class Scan(torch.autograd.Function):
         return (
             None,
             None,
-            *ctx.program.run_backward(ctx.course, upstream, ctx.slots, tape.data_ptr()),
+            *ctx.program.run_backward(ctx.course, upstream, ctx.slots, tape),
         )
 
 
@@ -47,6 +48,11 @@ def _eager_gradients(
     ctx: Any, arguments: list[Tensor], upstream: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
     """Gradients that are differentiated again, or mapped over, come from a second run in torch."""
+    if ctx.generator is not None and not arguments[0].is_cpu:
+        raise CompileError(
+            "a GPU kernel's random numbers cannot be drawn again for a second or a batched gradient. "
+            'Use backend="eager"'
+        )
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.random.fork_rng(devices=[], enabled=ctx.generator is not None):
         if ctx.generator is not None:

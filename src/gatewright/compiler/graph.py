@@ -67,7 +67,7 @@ class Graph:
         self.dtype = dtype
         self.nodes: list[Node] = []
         self._made: dict[tuple[Any, ...], Node] = {}
-        self._slices: dict[tuple[Node, int, int], Node] = {}
+        self._slices: dict[tuple[int, int], dict[Node, Node]] = {}
         self.zero = self.const(0, dtype)
 
     def read(self, source: Source, width: int, dtype: str, start: int = 0) -> Node:
@@ -124,21 +124,29 @@ class Graph:
     def slice(self, node: Node, start: int, width: int) -> Node:
         if node.width in (1, width):
             return node
-        key = (node, start, width)
-        if key not in self._slices:
-            if node.op == "gather":
-                part = self._make("gather", node.args, width, node.dtype, node.detail[start : start + width])
-            elif node.op in ("read", "count", "product", "part"):
-                part = self._make(node.op, node.args, width, node.dtype, node.detail, node.start + start)
-            elif node.op in ROW_OPERATIONS:
-                part = self._make("part", (node,), width, node.dtype, None, start)
-            elif node.op == "spread":
-                part = self.spread(node.args[0], width)
+        parts = self._slices.setdefault((start, width), {})
+        pending = [node]  # No recursion: a chain of operations may be thousands long.
+        while pending:
+            top = pending.pop()
+            if top in parts:
+                continue
+            if top.op == "gather":
+                parts[top] = self._make(
+                    "gather", top.args, width, top.dtype, top.detail[start : start + width]
+                )
+            elif top.op in ("read", "count", "product", "part"):
+                parts[top] = self._make(top.op, top.args, width, top.dtype, top.detail, top.start + start)
+            elif top.op in ROW_OPERATIONS:
+                parts[top] = self._make("part", (top,), width, top.dtype, None, start)
+            elif top.op == "spread":
+                parts[top] = self.spread(top.args[0], width)
+            elif missing := [arg for arg in top.args if arg.width > 1 and arg not in parts]:
+                pending += [top, *missing[::-1]]
             else:
-                args = tuple(self.slice(arg, start, width) for arg in node.args)
-                part = self._make(node.op, args, width, node.dtype)
-            self._slices[key] = part
-        return self._slices[key]
+                parts[top] = self._make(
+                    top.op, tuple(parts.get(arg, arg) for arg in top.args), width, top.dtype
+                )
+        return parts[node]
 
     def substituted(self, roots: Iterable[Node], changes: Mapping[Node, Node]) -> dict[Node, Node]:
         """What each node under `roots` becomes when `changes` are made."""

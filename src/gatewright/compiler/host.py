@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor
 
 from gatewright.compiler.record import Call, View, substitute
@@ -25,6 +26,14 @@ def replay(calls: Sequence[Call], slots: Slots) -> None:
             slots.update(
                 (view.slot, tensor) for view, tensor in zip(call.results, results, strict=True) if view
             )
+
+
+def moved(calls: Sequence[Call], device: torch.device) -> list[Call]:
+    """The calls, which were recorded on the CPU, with their new tensors on `device`."""
+    return [
+        call._replace(kwargs=call.kwargs | {"device": device}) if "device" in call.kwargs else call
+        for call in calls
+    ]
 
 
 def needed(calls: Sequence[Call], slots: Iterable[int]) -> tuple[list[Call], set[int]]:

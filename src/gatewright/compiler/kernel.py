@@ -14,6 +14,8 @@ SEQUENCE, BATCH, WEIGHT, TAPE, CARRY, CHUNK, STEP = (
     "step",
 )
 
+SIZES = {"f32": 4, "f64": 8}
+
 
 class Array(NamedTuple):
     """Memory that holds a vector for each row.
@@ -108,6 +110,10 @@ class Kernel(NamedTuple):
     def weight_slots(self) -> list[int]:
         matrices = {stage.matrix.slot for stage in self.stages if isinstance(stage, Product)}
         return sorted(matrices | {array.number for array in self.arrays if array.kind == WEIGHT})
+
+    @property
+    def slots(self) -> list[int]:
+        return self.weight_slots + [slot for slot, _ in self.totals]
 
     def describe(self) -> list[str]:
         phases = {"before the loop": self.before, "in the loop": self.loop, "after the loop": self.after}

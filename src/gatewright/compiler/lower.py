@@ -11,6 +11,7 @@ import torch
 from gatewright.compiler.contract import Total, Weight
 from gatewright.compiler.graph import Graph, Matrix, Node, OuterSum, Source
 from gatewright.compiler.operations import DRAWS, FILLS, MOVES, RULES
+from gatewright.compiler.premises import Premises
 from gatewright.compiler.record import AUTOGRAD, Call, Recording, View, substitute
 from gatewright.compiler.symbols import Algebra, Names, Symbol, names_of
 from gatewright.errors import CompileError
@@ -59,6 +60,7 @@ class Lowered:
     """The shape of each slot that outer sums fill."""
     prelude: list[Call] = field(default_factory=list)
     epilogue: list[Call] = field(default_factory=list)
+    premises: Premises | None = None
 
 
 def lower(recording: Recording, tensor_count: int) -> Lowered:
@@ -74,6 +76,7 @@ class _Lowering:
         self.lowered = Lowered(self.graph)
         self.names: dict[int, Names] = {}
         self.summed: set[int] = set()
+        self.fixed: list[View] = []
         self.frozen = set(range(tensor_count))
         self.new_slots = count(len(recording.memory))
 
@@ -92,6 +95,8 @@ class _Lowering:
             raise CompileError("a state comes back with another dtype than `initial_state` gives it")
         if recording.gradients:
             self._lower_backward()
+        if self.fixed:
+            lowered.premises = Premises(recording, lowered.prelude, self.fixed)
         return lowered
 
     def _lower_backward(self) -> None:
@@ -125,19 +130,39 @@ class _Lowering:
             elif call.random:
                 raise CompileError("draws numbers that all rows share (for weights, use `weight_drop`)")
             else:
-                self._check_mutation(call)
-                self.lowered.prelude.append(call)
+                self._before_rows(call)
         except CompileError as error:
             raise CompileError(f"`{call.name}` {error} {call.line}") from None
 
-    def _check_mutation(self, call: Call) -> None:
+    def _before_rows(self, call: Call) -> None:
         if call.mutates and call.args[0].slot in self.frozen:
             raise CompileError("changes a weight or a buffer")
+        if torch.Tag.dynamic_output_shape in call.function.tags:
+            masks = [view for view in call.views[1:] if view.dtype in (torch.bool, torch.uint8)]
+            for view in masks if call.name in ("index", "masked_select") else call.views:
+                self._fixed(view)
+        self.lowered.prelude.append(call)
+
+    def _fixed(self, view: View) -> torch.Tensor:
+        """The values of an index or a mask, which the kernel will take for granted."""
+        if view.slot in self.names or view.slot in self.summed:
+            raise CompileError("has an index or a mask that depends on the input or the state")
+        premise = Premises(self.recording, self.lowered.prelude, [view])
+        if any(self.recording.memory[slot].is_floating_point() for slot in premise.own_slots):
+            raise CompileError("has an index or a mask that depends on a weight's values")
+        self.fixed.append(view)
+        self.frozen.add(view.slot)
+        return premise.values[view]
 
     def _after_sum(self, call: Call, name: str, slots: set[int]) -> None:
         # This runs once, on the sum over all steps, so it must be linear, as torch's own derivatives are.
         if slots & self.names.keys() or not (call.line == AUTOGRAD or name in _LINEAR):
             raise CompileError("is applied to a sum over the batch")
+        if call.mutates and (slot := call.args[0].slot) not in self.summed:
+            # The forward pass made it once, and the backward pass may run twice.
+            first = self.recording.memory[slot]
+            view = View(slot, tuple(first.shape), first.stride(), 0, first.dtype)
+            self.lowered.epilogue.append(Call(torch.ops.aten.clone.default, (view,), {}, (view,), call.line))
         self.summed.update(view.slot for view in call.results if view)
         self.lowered.epilogue.append(call)
 
@@ -232,6 +257,8 @@ class _Lowering:
         return tuple(self.graph.cast(piece, port.kernel_dtype) for piece in pieces)
 
     def _write(self, view: View, names: Names) -> None:
+        if view.reading:
+            raise CompileError("writes a tensor's memory as another dtype or sign")
         if view.slot not in self.names:
             memory = self.recording.memory[view.slot]
             self.names[view.slot] = np.zeros(
@@ -240,6 +267,8 @@ class _Lowering:
         _strided(self.names[view.slot], view)[...] = names
 
     def _symbol(self, view: View) -> Symbol:
+        if view.reading and (view.slot in self.names or any(view.reading)):
+            raise CompileError("reads a tensor's memory as another dtype or sign")
         if view.slot in self.names:
             return Symbol(self.algebra, _strided(self.names[view.slot], view).copy())
         self.frozen.add(view.slot)

@@ -31,6 +31,8 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     offset: int
     dtype: torch.dtype
+    reading: tuple[bool, bool] | None = None
+    """If it reads the slot's memory as another dtype or sign: whether conjugated, and whether negated."""
 
 
 class Call(NamedTuple):
@@ -66,6 +68,7 @@ class Recording:
     """A step on a batch of `rows`. The first slots are the module's tensors, in order."""
 
     rows: int
+    tensor_count: int
     memory: list[Tensor] = field(default_factory=list)
     captured: list[int] = field(default_factory=list)
     forward: list[Call] = field(default_factory=list)
@@ -100,7 +103,7 @@ def record(
     differentiate: bool,
 ) -> Recording:
     """`tensors` are the module's own, each contiguous in a memory of its own, as are inputs and state."""
-    recording = Recording(rows=len(state[0] if state else next(iter(inputs.values()))))
+    recording = Recording(len(state[0] if state else next(iter(inputs.values()))), len(tensors))
     recorder = _Recorder(recording)
     for tensor in tensors:
         recorder.view(tensor)
@@ -166,8 +169,10 @@ class _Recorder(TorchDispatchMode):
         if storage not in self._slots:
             self._slots[storage] = len(self.recording.memory)
             self.recording.memory.append(tensor)
-        offset = int(tensor.storage_offset())
-        return View(self._slots[storage], tuple(tensor.shape), tensor.stride(), offset, tensor.dtype)
+        slot, offset = self._slots[storage], int(tensor.storage_offset())
+        own, usual = ((t.dtype, t.is_conj(), t.is_neg()) for t in (tensor, self.recording.memory[slot]))
+        reading = None if own == usual else own[1:]
+        return View(slot, tuple(tensor.shape), tensor.stride(), offset, tensor.dtype, reading)
 
     def argument(self, tensor: Tensor) -> View:
         count = len(self.recording.memory)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from gatewright.compiler import eager
+from gatewright.compiler import backends, eager
 from gatewright.compiler.eager import Step, Tensors
 from gatewright.compiler.watch import Watch
 from gatewright.errors import CompileError, EagerWarning
@@ -51,14 +51,15 @@ class Scanner:
         reverse: bool = False,
         weights: Mapping[str, Tensor] | None = None,
         backend: str = "auto",
+        autocast: torch.dtype | None = None,
     ) -> tuple[Tensors, Tensors]:
-        """`weights` stand in for the module's parameters of those names."""
+        """`weights` stand in for the module's parameters of those names. Products may use `autocast`."""
         refusal = None
         if backend != "eager" and not is_transformed():
             watch, variants = self._watch(module)
             arguments = [*inputs.values(), *state, *_with_weights(watch, weights)]
             if arguments[0].numel() and (lengths is None or lengths.any()):
-                program = self._program(watch, variants, step, inputs, state, arguments)
+                program = self._program(watch, variants, step, inputs, state, arguments, autocast)
                 if not isinstance(program, CompileError):
                     return program(arguments, lengths, reverse)
                 refusal = f"{type(module).__name__} does not compile: {program}"
@@ -93,6 +94,8 @@ class Scanner:
         from gatewright.compiler.session import CompiledSession, EagerSession
 
         try:
+            if not all(tensor.is_cpu for tensor in inputs.values()):
+                raise CompileError("it is not on the CPU")
             with torch.no_grad():
                 program = self.compile(module, step, inputs, state)
             if program.lowered.draws:
@@ -109,10 +112,10 @@ class Scanner:
         if backend == "eager":
             return 'eager, because backend="eager"'
         try:
-            plan = self.compile(module, step, inputs, state).plan
+            program = self.compile(module, step, inputs, state)
         except CompileError as error:
             return f"eager, because {error}"
-        lines = [f"compiled for the CPU in float{plan.forward.dtype[1:]}"]
+        plan, lines = program.plan, [f"compiled for {program.engine.describe()}"]
         lines += [f"  forward, {line}" for line in plan.forward.describe()]
         if plan.backward:
             lines += [f"  backward, {line}" for line in plan.backward.describe()]
@@ -138,17 +141,23 @@ class Scanner:
         inputs: Mapping[str, Tensor],
         state: Tensors,
         arguments: list[Tensor],
+        autocast: torch.dtype | None = None,
     ) -> "Program | CompileError":
         count, batch = len(inputs) + len(state), arguments[0].shape[1]
+        device = arguments[0].device
         for tensor in arguments:
-            if not tensor.is_cpu:
-                return CompileError(f"its tensors are on {tensor.device}, and kernels run on the CPU")
+            if tensor.device != device:
+                return CompileError(f"its tensors are on both {device} and {tensor.device}")
             if type(tensor) not in _PLAIN or tensor.layout != torch.strided:
                 return CompileError("it is given a sparse or subclassed tensor")
         if any(tensor.shape[:-1] != (batch,) for tensor in state):
             return CompileError("a state is not (batch, width)")
         differentiate = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments)
+        backend = backends.choose(device, autocast)
+        if backend is None:
+            return CompileError(f"its tensors are on {device}, and kernels run on the CPU and on CUDA")
         key = (
+            backend,
             step,
             differentiate,
             *[(name, t.shape[-1], t.dtype, differentiate and t.requires_grad) for name, t in inputs.items()],
@@ -157,12 +166,12 @@ class Scanner:
         )
         program = variants.get(key)
         if program is None:
-            # Imported here, so that the eager route never waits for LLVM.
             from gatewright.compiler.program import Program
 
             with _compiling:
                 try:
                     program = Program(watch, arguments[count:], step, inputs, state, differentiate)
+                    backend.equip(program, arguments)
                 except CompileError as error:
                     program = error.with_traceback(None)
                 _keep(variants, key, program)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
+from gatewright.compiler.cpu.engine import CpuEngine
 from gatewright.compiler.cpu.launch import Repeater
 from gatewright.compiler.eager import Step, Tensors
 from gatewright.compiler.lower import ARRAY_DTYPES
@@ -33,7 +34,9 @@ class CompiledSession:
 
     def __init__(self, program: Program, arguments: Sequence[Tensor], int8: bool) -> None:
         self._lowered = lowered = program.lowered
-        routine, slots = program.forward.in_int8() if int8 else program.forward, program.slots(arguments)
+        assert isinstance(program.engine, CpuEngine)
+        forward, slots = program.engine.routines[0], program.slots(arguments)
+        routine = forward.in_int8() if int8 else forward
         self._repeater = Repeater(routine, [slots[slot].detach() for slot in routine.slots])
         state = zip(arguments[len(lowered.inputs) :], lowered.state, strict=False)
         self._bind(

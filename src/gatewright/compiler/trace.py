@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from gatewright.compiler.backing import check_backed
 from gatewright.compiler.eager import Step
 from gatewright.compiler.record import Call, Recording, View, record
 from gatewright.compiler.watch import Watch, rebind
@@ -70,6 +71,7 @@ def trace(
         placeholders = [torch.empty(0) for _ in copies]
         return Trace(recording, rebind(module, copies, placeholders), placeholders)
 
+    check_backed(tensors)
     with ThreadPoolExecutor(1) as thread:
         try:
             return thread.submit(run).result()

@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import Module
 
@@ -43,7 +44,7 @@ class Watch:
         self._containers: list[Iterable[Any]] = []
         self._lookups: list[tuple[Any, str]] = []
         self._visited: set[int] = set()
-        self._key: list[Any] = []
+        self._key: list[Any] = [torch.get_default_dtype()]
         self._visit(module, owned=True, depth=0)
         self.key = tuple(self._key)
         self._values = self._read()
@@ -59,7 +60,7 @@ class Watch:
         return rebind(self.module, self.tensors, tensors)
 
     def _read(self) -> list[Any]:
-        values = list(chain.from_iterable(self._containers))
+        values = [torch.get_default_dtype(), *chain.from_iterable(self._containers)]
         values += [space.get(name) for space, name in self._lookups]
         return values
 

@@ -54,10 +54,11 @@ class Stack(torch.nn.Module):
     ) -> Any:
         layout = Layout(x, lengths, self.input_size, self.batch_first)
         dtype = self._dtype() or layout.x.dtype
-        autocast = torch.is_autocast_enabled("cpu") and layout.x.is_cpu
+        device = layout.x.device.type
+        autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         if autocast:
             layout.x = layout.x.to(dtype)
-        elif layout.x.dtype != dtype and not torch.is_autocast_enabled(layout.x.device.type):
+        elif layout.x.dtype != dtype:
             raise ArgumentError(f"the input `x` is {layout.x.dtype} but the weights are {dtype}: convert one")
         cells = self._all_cells()
         inputs = (
@@ -65,9 +66,10 @@ class Stack(torch.nn.Module):
         )
         states = self._initial_states(layout, cells, state)
         if autocast:
-            # The kernel at full precision beats a loop at half, and errors in a state would add up.
-            with torch.autocast("cpu", enabled=False):
-                y, finals, history = self._run(layout, cells, inputs, states, all_states)
+            # Errors in a state would add up, so only a GPU kernel's products take the narrow dtype.
+            narrow = torch.get_autocast_dtype(device)
+            with torch.autocast(device, enabled=False):
+                y, finals, history = self._run(layout, cells, inputs, states, all_states, narrow)
         else:
             y, finals, history = self._run(layout, cells, inputs, states, all_states)
         final = _stacked(finals) if layout.batched else tuple(s.squeeze(1) for s in _stacked(finals))
@@ -101,6 +103,7 @@ class Stack(torch.nn.Module):
         inputs: dict[str, Tensor],
         states: list[Tensors],
         all_states: bool,
+        autocast: torch.dtype | None = None,
     ) -> tuple[Tensor, list[Tensors], list[Tensors]]:
         directions = [inputs, _backward_inputs(inputs, layout)] if self.bidirectional else [inputs]
         x = layout.x
@@ -128,6 +131,7 @@ class Stack(torch.nn.Module):
                     bool(reverse),
                     self._weights(index),
                     self.backend,
+                    autocast,
                 )
                 outputs.append(y)
                 finals.append(final)

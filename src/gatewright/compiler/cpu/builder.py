@@ -7,7 +7,6 @@ from itertools import count
 from typing import Any
 
 SCALARS = {"f32": "float", "f64": "double"}
-SIZES = {"f32": 4, "f64": 8}
 _SUFFIXES = {"float": "f32", "double": "f64"}
 
 

@@ -16,7 +16,9 @@ def draw(logits: Any, scale: float, uniform: float) -> int:
 
     It overwrites the logits, a contiguous float32 vector. -1 means that their largest is not finite.
     """
-    return _native()(ctypes.byref(ctypes.c_char.from_buffer(logits)), logits.nbytes // 4, scale, uniform)
+    if logits.dtype.char != "f":
+        raise TypeError(f"logits must be float32, not {logits.dtype}")
+    return _native()(ctypes.byref(ctypes.c_char.from_buffer(logits)), logits.size, scale, uniform)
 
 
 @cache
@@ -65,8 +67,8 @@ def _write(lanes: int) -> Module:
             left.set(left.get() - summed(load(position.get(), 1)))
             position.set(position.get() + 1)
         # Rounding may carry the search past the last token that has any weight.
-        chosen.set(position.get() - 1)
-        with code.repeat(lambda: load(chosen.get(), 1).eq(0).only()):
+        chosen.set((position.get() - 1).max(0))
+        with code.repeat(lambda: (chosen.get() > 0) & load(chosen.get(), 1).eq(0).only()):
             chosen.set(chosen.get() - 1)
     code.result = chosen.get()
     return module

@@ -10,7 +10,7 @@ from itertools import count, groupby
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from gatewright.compiler.cpu.builder import SCALARS, SIZES, Module, Value, Variable, ceiling, share, vector
+from gatewright.compiler.cpu.builder import SCALARS, Module, Value, Variable, ceiling, share, vector
 from gatewright.compiler.cpu.header import APART, KEPT, SHARED_COLUMNS, UNPACKED, Header
 from gatewright.compiler.cpu.memory import Layout
 from gatewright.compiler.cpu.sweep import emit_sweep
@@ -21,6 +21,7 @@ from gatewright.compiler.kernel import (
     CARRY,
     CHUNK,
     SEQUENCE,
+    SIZES,
     STEP,
     TAPE,
     WEIGHT,
@@ -72,9 +73,7 @@ class _Emitter:
         self.workspace, self.packed, tape = take("ptr", "ptr", "ptr")
         self.sequences = [take("ptr", "i64", "i64") for _ in range(sequences)]
         self.batches = [take("ptr", "i64") for _ in range(2 * states)]
-        self.slots = {
-            slot: take("ptr")[0] for slot in kernel.weight_slots + [slot for slot, _ in kernel.totals]
-        }
+        self.slots = {slot: take("ptr")[0] for slot in kernel.slots}
 
         self.together = given.sharing.ne(APART)
         self.by_columns = given.sharing.eq(SHARED_COLUMNS)

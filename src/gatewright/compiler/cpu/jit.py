@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,8 +12,8 @@ from gatewright.compiler.cache import cached
 from gatewright.compiler.cpu.builder import Module
 from gatewright.compiler.cpu.target import Target
 from gatewright.compiler.cpu.threads import openmp
+from gatewright.compiler.forks import compiling
 
-_lock = threading.RLock()
 _engines: dict[tuple[object, ...], Any] = {}
 
 
@@ -23,7 +22,7 @@ def load(
 ) -> Callable[[str], int]:
     """Finds the addresses of a module's functions. `identity` must determine what `write` writes."""
     identity = repr((identity, target, llvmlite.__version__, sys.platform, bool(openmp())))
-    with _lock:
+    with compiling:
         key = (identity, *imports.values())
         if key not in _engines:
             code = cached(identity, lambda: compile_object(write(), _machine(target)))

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gatewright.compiler.backing import check_backed
 from gatewright.compiler.cpu import jit, threads
-from gatewright.compiler.cpu.builder import SIZES
 from gatewright.compiler.cpu.division import FEW_ROWS, Division, divide
 from gatewright.compiler.cpu.emit import emit
 from gatewright.compiler.cpu.header import APART, KEPT, PACK, SHARED_ROWS, UNPACKED, Header
 from gatewright.compiler.cpu.matmul import ROUTINES, products
 from gatewright.compiler.cpu.memory import Layout, Pool
 from gatewright.compiler.cpu.target import target
-from gatewright.compiler.kernel import CHUNK, STEP, TAPE, Kernel
+from gatewright.compiler.kernel import CHUNK, SIZES, STEP, TAPE, Kernel
+from gatewright.compiler.layout import LINE
 
 pool = Pool()
 Arrays = Sequence[NDArray[Any]]
@@ -49,7 +50,7 @@ class Routine:
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(find("entry"))
         self.layout = Layout(kernel)
         self.shrinkage = SIZES[kernel.dtype] if int8 else 1
-        self.slots = kernel.weight_slots + [slot for slot, _ in kernel.totals]
+        self.slots = kernel.slots
         self._constants = np.array(constants, np.float64)
         addresses = 3 + 3 * sequences + 4 * states + len(self.slots)
         self.arguments = struct.Struct(f"q{8 * len(Header._fields) - 8}s{addresses}q").pack
@@ -87,7 +88,9 @@ class Routine:
             constants=self._constants.ctypes.data,
         )
         packed = struct.pack(f"{len(header) - 1}q", *header[1:])
-        return Launch(division, division.threads, packed, teams * team_bytes, tape_rows * row_bytes[TAPE])
+        # A line more, for a vector that is loaded across the end.
+        sizes = teams * team_bytes + LINE, tape_rows * row_bytes[TAPE] + LINE
+        return Launch(division, division.threads, packed, *sizes)
 
     def run(self, launch: Launch, tape: int, addresses: list[int]) -> None:
         packed_bytes = self.layout.packed_bytes
@@ -120,13 +123,19 @@ class Repeater:
         addresses = [workspace.ctypes.data, self._packed.ctypes.data, 0]
         addresses += [number for array in sequences for number in (array.ctypes.data, 0, array.shape[1])]
         addresses += [number for array in state for number in (array.ctypes.data, array.shape[1])] * 2
-        addresses += [weight.data_ptr() for weight in self._weights]
+        check_backed(self._weights)
+        self._addresses = list(map(Tensor.data_ptr, self._weights))
+        addresses += self._addresses
         self._calls = cycle(
             [routine.arguments(launch.threads, launch.header, *addresses) for launch in launches]
         )
         self._arrays, self._held = (sequences, state), (division, workspace)
 
     def step(self) -> None:
-        if threads.available() != self._threads:
+        # `share_memory()` moves a weight's storage.
+        if (
+            threads.available() != self._threads
+            or list(map(Tensor.data_ptr, self._weights)) != self._addresses
+        ):
             self.bind(*self._arrays)
         self._routine.entry(next(self._calls))

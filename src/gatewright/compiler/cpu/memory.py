@@ -1,4 +1,4 @@
-"""Where a kernel's own arrays lie, and a pool for the memory behind them."""
+"""Where a kernel's packed weights and totals lie, and a pool for all its memory."""
 
 import threading
 import weakref
@@ -8,35 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gatewright.compiler.cpu.builder import SIZES
-from gatewright.compiler.kernel import CARRY, CHUNK, STEP, TAPE, Accumulate, Kernel, Product
+from gatewright.compiler.kernel import SIZES, Accumulate, Kernel, Product
+from gatewright.compiler.layout import LINE, Regions, whole_lines
 
-LINE = 64
 _MOST_POOLED_BYTES = 512 << 20
 
 
-def whole_lines(size: int) -> int:
-    return -(-size // LINE) * LINE
-
-
-class Layout:
-    """Each region holds its arrays one after another, each with room for the region's rows.
-
-    A team of threads has the regions `step` (with both copies of each carry) and `chunk`, then its totals.
-    """
+class Layout(Regions):
+    """A team of threads has the regions `step` and `chunk`, then its totals."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.strides: dict[int, int] = {}
-        self.starts: dict[int, int] = {}
-        self.row_bytes = {STEP: 0, CHUNK: 0, TAPE: 0}
-        for index, array in sorted(enumerate(kernel.arrays), key=lambda pair: pair[1]):
-            region = STEP if array.kind == CARRY else array.kind
-            if region in self.row_bytes:
-                stride = whole_lines(array.width * SIZES[array.dtype])
-                # Rows that lie a large power of two apart would compete for the same cache sets.
-                self.strides[index] = stride + LINE * (stride % 512 == 0)
-                self.starts[index] = self.row_bytes[region]
-                self.row_bytes[region] += self.strides[index] * (2 if array.kind == CARRY else 1)
+        super().__init__(kernel.arrays)
         size = SIZES[kernel.dtype]
         self.total_starts, self.total_bytes = _one_after_another([count * size for _, count in kernel.totals])
         self.products = [stage for stage in kernel.stages if isinstance(stage, Product)]

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gatewright.compiler.cpu.builder import SCALARS, SIZES, Module, Value, ceiling, share, vector
+from gatewright.compiler.cpu.builder import SCALARS, Module, Value, ceiling, share, vector
 from gatewright.compiler.cpu.target import Target
+from gatewright.compiler.kernel import SIZES
 
 
 class Panel(NamedTuple):

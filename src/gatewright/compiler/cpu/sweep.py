@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from gatewright.compiler.cpu.builder import SCALARS, SIZES, Function, Value, Variable, vector
+from gatewright.compiler.cpu.builder import SCALARS, Function, Value, Variable, vector
 from gatewright.compiler.cpu.maths import OPERATIONS
-from gatewright.compiler.kernel import Instruction, Place, Sweep
+from gatewright.compiler.kernel import SIZES, Instruction, Place, Sweep
 
 _FOLDS = {"sum": (0.0, OPERATIONS["add"]), "amax": (float("-inf"), OPERATIONS["maximum"])}
 _RUNNING = ("cumsum", "reverse_cumsum")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from gatewright.compiler.cpu.builder import SIZES
+from gatewright.compiler.kernel import SIZES
 from gatewright.errors import CompileError
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")

@@ -1,29 +1,19 @@
 """Runs a kernel's body on torch's own OpenMP threads, with denormals flushed while it runs."""
 
 import ctypes
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 import torch
 
+from gatewright.compiler import forks
 from gatewright.compiler.cpu.builder import Function, Module, Value, Variable
 from gatewright.compiler.cpu.target import Target
 
 _OPENMP = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 _SPINS_BEFORE_YIELDING = 2000
 _ARRIVED, _ROUND = 64, 128  # Offsets in the threads' shared block, a cache line apart.
-_forked = False
-
-
-def _after_fork() -> None:
-    global _forked
-    _forked = True  # The parent's threads are gone, and OpenMP would wait for them for ever.
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 @cache
@@ -36,7 +26,7 @@ def openmp() -> dict[str, int]:
 
 
 def available() -> int:
-    return torch.get_num_threads() if openmp() and not _forked else 1
+    return torch.get_num_threads() if openmp() and not forks.forked else 1
 
 
 class Team:

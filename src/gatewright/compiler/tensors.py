@@ -1,20 +1,11 @@
 """Tensors on their way into and out of a kernel."""
 
 from collections.abc import Iterable
-from math import prod
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from gatewright.compiler.cpu.builder import SIZES
-from gatewright.compiler.cpu.launch import pool
-from gatewright.compiler.cpu.memory import LINE
-from gatewright.compiler.lower import ARRAY_DTYPES, DTYPES, Port
+from gatewright.compiler.lower import DTYPES, Port
 from gatewright.errors import InputError
-
-_LEAST_POOLED_BYTES = 256 << 10
-_EMPTY = {name: torch.from_numpy(np.empty(0, dtype)) for name, dtype in ARRAY_DTYPES.items()}
 
 
 def for_kernel(tensor: Tensor, port: Port) -> Tensor:
@@ -26,18 +17,6 @@ def for_kernel(tensor: Tensor, port: Port) -> Tensor:
 
 def for_caller(tensor: Tensor, port: Port) -> Tensor:
     return tensor if tensor.dtype == port.dtype else tensor.to(port.dtype)
-
-
-def new(shape: tuple[int, ...], dtype: str) -> Tensor:
-    size = prod(shape) * SIZES[dtype]
-    if size < _LEAST_POOLED_BYTES:
-        return _EMPTY[dtype].new_empty(shape)
-    return torch.from_numpy(pool.lend(size).view(ARRAY_DTYPES[dtype]).reshape(shape))
-
-
-def new_tape(size: int) -> Tensor:
-    """With room for a vector that is loaded across its end."""
-    return new(((size + LINE) // SIZES["f32"],), "f32")
 
 
 def addresses(by_row: Iterable[Tensor], whole: Iterable[Tensor]) -> list[int]:

@@ -1,0 +1,72 @@
+"""Runs a plan on the CPU."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatewright.compiler.cpu import threads
+from gatewright.compiler.cpu.division import divide
+from gatewright.compiler.cpu.launch import Routine, pool
+from gatewright.compiler.engine import Course, eager_noise
+from gatewright.compiler.host import Slots
+from gatewright.compiler.kernel import SIZES
+from gatewright.compiler.layout import LINE
+from gatewright.compiler.lower import ARRAY_DTYPES, Draw, Lowered, Port
+from gatewright.compiler.plan import Plan
+from gatewright.compiler.tensors import addresses
+
+_LEAST_POOLED_BYTES = 256 << 10
+_EMPTY = {name: torch.from_numpy(np.empty(0, dtype)) for name, dtype in ARRAY_DTYPES.items()}
+
+
+class CpuEngine:
+    def __init__(self, lowered: Lowered, plan: Plan) -> None:
+        sequences, states = len(lowered.inputs) + len(lowered.outputs), len(lowered.state)
+        self.routines = [Routine(plan.forward, sequences + len(lowered.draws), states, plan.constants)]
+        if plan.backward:
+            self.routines.append(Routine(plan.backward, sequences, states, plan.constants))
+        self._dtype = plan.forward.dtype
+        self._dense_course = lru_cache(64)(self._course)
+
+    def describe(self) -> str:
+        return f"the CPU in float{self._dtype[1:]}"
+
+    def course(self, steps: int, batch: int, lengths: Tensor | None, reverse: bool) -> Course:
+        find = self._dense_course if lengths is None else self._course
+        return find(steps, batch, lengths, reverse, threads.available())
+
+    def _course(self, steps: int, batch: int, lengths: Tensor | None, reverse: bool, count: int) -> Course:
+        layout = self.routines[0].layout
+        division = divide(layout, steps, batch, None if lengths is None else lengths.numpy(), count)
+        launches = [routine.prepare(division, steps, batch, reverse) for routine in self.routines]
+        return Course(steps, batch, lengths, reverse, launches)
+
+    def new(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        size = prod(shape) * SIZES[dtype]
+        if size < _LEAST_POOLED_BYTES:
+            return _EMPTY[dtype].new_empty(shape)
+        return torch.from_numpy(pool.lend(size).view(ARRAY_DTYPES[dtype]).reshape(shape))
+
+    def new_sequence(self, course: Course, port: Port) -> Tensor:
+        tensor = self.new((course.steps, course.batch, port.width), port.kernel_dtype)
+        return tensor if course.lengths is None else tensor.zero_()
+
+    def new_tape(self, course: Course) -> Tensor:
+        """With room for a vector that is loaded across its end."""
+        return self.new(((course.prepared[0].tape_bytes + LINE) // SIZES["f32"],), "f32")
+
+    def noise(self, course: Course, draws: Sequence[Draw]) -> list[Tensor]:
+        return eager_noise(course, draws)
+
+    def run(
+        self, course: Course, backward: bool, tape: Tensor | None, by_row: list[Tensor], slots: Slots
+    ) -> None:
+        routine = self.routines[backward]
+        whole = map(slots.__getitem__, routine.slots)
+        routine.run(
+            course.prepared[backward], 0 if tape is None else tape.data_ptr(), addresses(by_row, whole)
+        )
