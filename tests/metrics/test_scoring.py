@@ -2,6 +2,9 @@ import math
 import subprocess
 import sys
 import unicodedata
+from functools import partial
+from itertools import zip_longest
+from unittest import mock
 
 import pytest
 import sacrebleu
@@ -37,6 +40,25 @@ def test_entry_i_holds_the_references_of_candidate_i(streams):
         single = getattr(sacrebleu, f"sentence_{name}")
         expected = [single(*pair).score for pair in zip(CANDIDATES, groups, strict=True)]
         assert results[name].lines == pytest.approx(expected)
+
+
+SENTENCES = st.text("aAb  .,1-\n语", max_size=24).map(str.strip)
+
+
+@given(
+    st.lists(st.tuples(SENTENCES, st.lists(SENTENCES.filter(bool), min_size=1, max_size=3)), min_size=1),
+    st.sampled_from(["13a", "zh", "char"]),
+    st.booleans(),
+)
+def test_every_score_is_sacrebleus_own(lines, tokenizer, lowercase):
+    candidates, groups = zip(*lines, strict=True)
+    with mock.patch("gatewright.metrics.overlap._BATCH_CHARACTERS", 60):
+        results = gw.score(candidates, groups, bleu_tokenizer=tokenizer, lowercase=lowercase)
+    bleu, chrf = partial(sacrebleu.BLEU, lowercase, True, tokenizer), sacrebleu.CHRF(lowercase=lowercase)
+    for name, whole, single in (("bleu", bleu(), bleu(effective_order=True)), ("chrf", chrf, chrf)):
+        assert results[name].score == min(whole.corpus_score(candidates, [*zip_longest(*groups)]).score, 100)
+        assert results[name].signature == str(whole.get_signature())
+        assert results[name].lines == [min(single.sentence_score(*line).score, 100) for line in lines]
 
 
 def test_strings_lists_iterators_and_files_score_alike(tmp_path):

@@ -1,5 +1,7 @@
 """The command line. It parses and prints, and imports torch only inside a command."""
 
+import gc
+import sys
 import time
 
 STARTED = time.monotonic()
@@ -8,8 +10,22 @@ STARTED = time.monotonic()
 
 def main() -> None:
     """The `gatewright` command."""
-    import sys
-
+    _keep_collector_off_imports()
     from gatewright.cli.app import run
 
-    sys.exit(run(sys.argv[1:], STARTED))
+    status = run(sys.argv[1:], STARTED)
+    gc.freeze()  # The exit would otherwise take torch's objects apart one by one.
+    sys.exit(status)
+
+
+def _keep_collector_off_imports() -> None:
+    """What an import makes lives to the end, and scanning it again and again slows every start."""
+    modules = 0
+
+    def after_collection(phase: str, facts: dict[str, int]) -> None:
+        nonlocal modules
+        if phase == "stop" and len(sys.modules) > modules:
+            modules = len(sys.modules)
+            gc.freeze()
+
+    gc.callbacks.append(after_collection)

@@ -1,5 +1,6 @@
 """One beam search for language models and translators, batched over sources."""
 
+from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -136,8 +137,8 @@ class _Results:
     def add(self, source: int, total: float, length: int, node: int, cut: bool) -> None:
         found = self._found[source]
         score = float(total) / max(length, 1) ** self._settings.length_penalty
-        found.append((score, float(total), length if cut else length - 1, node, cut))
-        found.sort(key=lambda entry: -entry[0])
+        entry = score, float(total), length if cut else length - 1, node, cut
+        insort(found, entry, key=lambda each: -each[0])
         del found[self._settings.n_best :]
         self._counts[source] += 1
         self._best[source] = found[0][0]

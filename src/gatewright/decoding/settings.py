@@ -10,6 +10,7 @@ MAX_LENGTH = 10_000_000
 MAX_SAMPLES = 10_000
 MAX_BEAM = 1000
 MAX_TOKENS = 100_000_000  # Length times samples or beam.
+MAX_LOGITS = 1_000_000_000  # Vocabulary times samples or beam: 4 GB at each step.
 MAX_PROMPT_CHARACTERS = 1_000_000
 DEFAULT_BEAM = 5
 TRANSLATION_PENALTY = 1.5  # At 1, translations come out several percent too short.
@@ -65,15 +66,19 @@ class GenerationSettings:
         object.__setattr__(self, "stop", tuple(map(normalize, stop)))
         if "" in self.stop:
             raise InputError("--stop is empty: give the text at which to stop")
-        search = self.search
-        if search and (self.top_k is not None or self.top_p is not None):
+        if self.search and (self.top_k is not None or self.top_p is not None):
             raise InputError(
                 "--top-k and --top-p are for sampling: leave them out with --beam or --lookahead"
             )
-        if self.length * (search.width if search else self.samples) > MAX_TOKENS:
+        if self.length * self.rows > MAX_TOKENS:
             raise InputError(
                 f"that is over {MAX_TOKENS:,} tokens in all: lower --length, --samples or --beam"
             )
+
+    @property
+    def rows(self) -> int:
+        """How many texts advance side by side."""
+        return self.search.width if self.search else self.samples
 
     @property
     def search(self) -> BeamSettings | None:

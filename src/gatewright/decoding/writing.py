@@ -7,7 +7,7 @@ import numpy as np
 
 from gatewright.decoding.beam import beam_search
 from gatewright.decoding.sampling import sample_tokens
-from gatewright.decoding.settings import MAX_PROMPT_CHARACTERS, BeamSettings, GenerationSettings
+from gatewright.decoding.settings import MAX_LOGITS, MAX_PROMPT_CHARACTERS, BeamSettings, GenerationSettings
 from gatewright.decoding.steering import FirstAmong, RepetitionControl
 from gatewright.decoding.stepper import Stepper
 from gatewright.errors import InputError
@@ -86,6 +86,8 @@ class _Run:
         self._prompt, self._clean = prompt, normalize(prompt)
         if len(prompt) > MAX_PROMPT_CHARACTERS:
             raise InputError(f"the prompt has over {MAX_PROMPT_CHARACTERS:,} characters: give only its end")
+        if settings.rows > (most := MAX_LOGITS // len(tokenizer)):
+            raise InputError(f"with {len(tokenizer):,} tokens, --samples is at most {most:,}: ask for fewer")
         encoded = tokenizer.encode_prompt(self._clean)
         ids = np.append(END, encoded.ids)
         for position in range(len(ids) - 1):
@@ -124,13 +126,11 @@ class _Run:
 
     def search(self, search: BeamSettings) -> list[Sample]:
         samples: dict[str, Sample] = {}  # Different tokens can spell one text, or agree up to the stop.
-        for found in beam_search(self._stepper, [self._first], self._steps, search, self._end, self._banned)[
-            0
-        ]:
+        (best,) = beam_search(self._stepper, [self._first], self._steps, search, self._end, self._banned)
+        for found in best:
             writer = self._writer()
-            text = (
-                "".join([writer.write(token) for token in found.tokens if not writer.stopped]) + writer.held
-            )
+            written = [writer.write(token) for token in found.tokens if not writer.stopped]
+            text = "".join(written) + writer.held
             cut = found.cut and not writer.stopped
             samples.setdefault(text, Sample(self._prompt + text, text, cut, found.score))
         return list(samples.values())

@@ -10,6 +10,8 @@ from gatewright.errors import InputError
 from gatewright.text import normalize, read_sentences
 from gatewright.text.reader import are_aligned
 
+MAX_SCORED_CHARACTERS = 10_000_000
+
 File = str | PathLike[str]
 Candidates = File | Iterable[str]
 References = File | Iterable[File | Iterable[str]]
@@ -50,6 +52,9 @@ def line_up(candidates: Candidates, references: References, encoding: str | None
             "give each candidate one entry, a string or a list of strings"
         )
     pairs = [Pair(text, _group(entry, i)) for i, (text, entry) in enumerate(zip(texts, entries, strict=True))]
+    for number, pair in enumerate(pairs, 1):
+        if max(map(len, (pair.candidate, *pair.references))) > MAX_SCORED_CHARACTERS:
+            raise InputError(f"line {number:,} has over {MAX_SCORED_CHARACTERS:,} characters: break it up")
     if not any(pair.references[0] for pair in pairs):
         raise InputError("the references hold no text: give at least one candidate with a reference")
     return pairs

@@ -1,7 +1,6 @@
 """What a metric returns."""
 
 from dataclasses import dataclass, fields
-from importlib.metadata import version
 from typing import Any
 
 from gatewright import __version__
@@ -35,6 +34,8 @@ class Score:
 
 def signature(pairs: list[Pair], lowercase: bool, **facts: object) -> str:
     """The signature of a metric that rests on a model, in sacrebleu's form."""
+    from importlib.metadata import version  # Slow to import, and BLEU and chrF do without.
+
     counts = {len(pair.references) for pair in pairs}
     head = {"nrefs": counts.pop() if len(counts) == 1 else "var", "case": "lc" if lowercase else "mixed"}
     tail = {"transformers": version("transformers"), "version": __version__}

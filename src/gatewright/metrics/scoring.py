@@ -1,6 +1,6 @@
 """`score`, and the table of metrics."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from pkgutil import resolve_name
 from typing import Any
@@ -34,7 +34,7 @@ def score(
     `references[i]` is the reference of `candidates[i]`, or a list of its references. Either argument may
     be a file of one text a line, and `references` a list of paths. `options` are fields of ScoreSettings.
     """
-    names, settings = _names(metrics), _settings(options)
+    names, settings = metric_names(metrics), score_settings(options)
     pairs = line_up(candidates, references, encoding)
     filled = [pair for pair in pairs if not pair.blank]
     language = settings.language[:2].lower() if settings.language else None
@@ -44,7 +44,8 @@ def score(
     return {name: _with_blanks(measure(filled), pairs) for name, measure in ready.items()}
 
 
-def _names(metrics: str | Iterable[str]) -> list[str]:
+def metric_names(metrics: str | Iterable[str]) -> list[str]:
+    """The metrics in a list or between commas, checked, each once."""
     given = ",".join(map(str, [metrics] if isinstance(metrics, str) else metrics))
     names = given.lower().replace(",", " ").split()
     for name in names or [""]:
@@ -53,7 +54,8 @@ def _names(metrics: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _settings(options: dict[str, Any]) -> ScoreSettings:
+def score_settings(options: Mapping[str, Any]) -> ScoreSettings:
+    """The keywords of `score`, checked."""
     known = [field.name for field in fields(ScoreSettings)]
     for name in options:
         if name not in known:
