@@ -152,9 +152,10 @@ def test_a_files_cell_can_be_copied_pickled_and_read(file):
     assert copy.deepcopy(spec) == spec
 
 
-def test_a_files_spec_reaches_another_process(file):
+def test_a_files_spec_reaches_a_process_that_lacks_the_file(file):
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).build(2, 4).gain)"
     pickled = pickle.dumps(resolve(f"{file}:Mine(gain=3)"))
+    file.unlink()
     assert subprocess.check_output([sys.executable, "-c", program], input=pickled).strip() == b"3"
 
 

@@ -1,9 +1,17 @@
+import errno
+import hashlib
 import json
 import multiprocessing
+import os
 import pickle
+import random
 import shutil
+import subprocess
+import sys
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
 
 import filelock
@@ -180,13 +188,29 @@ def test_a_folder_of_other_files_or_in_use_is_refused(tmp_path, copy):
         study(copy)
 
 
+def resealed(**changes):
+    """An edit that a program made, and so with the right digest."""
+
+    def edit(text):
+        values = json.loads(text) | changes
+        del values["digest"]
+        digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+        return json.dumps(values | {"digest": digest})
+
+    return edit
+
+
 @pytest.mark.parametrize(
     ("name", "edit", "cause"),
     [
         ("trials/cell1-seed0.json", lambda text: text[:100], "that trial will run again"),
         ("trials/cell1-seed0.json", lambda text: text.replace("cell1-seed0", "cell1-seed1"), "damaged"),
         ("scores/bleu.json", lambda text: "[]", "measured again"),
-        ("study.json", lambda text: text.replace('"hidden": 16', '"hidden": 17'), "was not made with"),
+        ("study.json", lambda text: text.replace('"hidden": 16', '"hidden": 17'), "study.json is damaged"),
+        ("trials/cell1-seed0.json", lambda text: text.replace('"steps": 12', '"steps": 13'), "damaged"),
+        ("trials/cell1-seed0.json", resealed(study="0"), "was not made with"),
+        ("trials/cell1-seed0.json", resealed(name="cell1-seed1"), "holds another trial"),
+        ("trials/cell1-seed0.json", resealed(joules=5), "later version. Upgrade"),
         ("study.json", lambda text: text.replace('"arms"', '"legs"'), "damaged"),
         ("study.json", lambda text: text.replace('_study": 1', '_study": 2'), "Upgrade"),
     ],
@@ -195,6 +219,80 @@ def test_a_damaged_record_is_named(copy, name, edit, cause):
     (copy / name).write_text(edit((copy / name).read_text()))
     with pytest.raises(gw.InputError, match=cause):
         read_results(copy)
+
+
+def test_records_that_an_editor_saved_again_read_the_same(finished, copy):
+    for path in copy.rglob("*.json"):
+        text = json.dumps(json.loads(path.read_text()), indent=8, sort_keys=True, ensure_ascii=False)
+        path.write_text(text + "\n\n", encoding="utf-8-sig", newline="\r\n")
+    assert read_results(copy) == finished[1]
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [pytest.param(Killed(), marks=pytest.mark.slow), OSError(errno.ENOSPC, "No space left on device")],
+)
+def test_a_death_or_a_full_disk_at_any_change_of_the_folder_costs_no_saved_trial(
+    tmp_path, monkeypatch, fault
+):
+    options = {"task": "adding", "length": 2, "cells": "elman,gru", "hidden": 4, "steps": 1, "seeds": 1}
+    options |= {"lr": 0.01, "validations": 1}
+    whole = figures(compare(out=tmp_path / "whole", **options))
+    for moment in count():
+        out, calls = tmp_path / str(moment), count()
+
+        def failing(call, calls=calls, moment=moment):
+            def change(*arguments, **keywords):
+                if next(calls) >= moment:
+                    raise fault
+                return call(*arguments, **keywords)
+
+            return change
+
+        with monkeypatch.context() as patch:
+            for name in ("fsync", "replace", *(["unlink"] if isinstance(fault, Killed) else [])):
+                patch.setattr(os, name, failing(getattr(os, name)))
+            try:
+                compare(out=out, **options)
+                break
+            except (Killed, gw.GatewrightError) as error:
+                assert error is fault or "No space left on device. What was saved is intact" in str(error)
+        saved = {path: path.read_bytes() for path in out.glob("trials/cell*")}
+        assert figures(compare(out=out, **options)) == whole
+        assert saved == {path: path.read_bytes() for path in saved}
+    assert moment >= 6
+
+
+def test_overwriting_on_a_full_disk_keeps_the_old_study(finished, copy, monkeypatch):
+    def full(file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(gw.GatewrightError, match=r"study\.json: No space"):
+        study(copy, seeds=1, overwrite=True)
+    assert read_results(copy) == finished[1]
+
+
+@pytest.mark.slow
+def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one(tmp_path):
+    options = {"task": "adding", "length": 4, "cells": "elman,gru", "hidden": 8, "steps": 3, "seeds": 60}
+    options |= {"threads": torch.get_num_threads()}
+    program = f"import gatewright as gw; gw.compare(out='out', callback=print, **{options})"
+    for kill in range(12):
+        with subprocess.Popen([sys.executable, "-uc", program], cwd=tmp_path, stdout=subprocess.PIPE) as run:
+            lines = (line for line in run.stdout if line.startswith((b"Note", b"Planned", b"Stepped")))
+            list(islice(lines, 1 + 3 * kill))  # The last step of a trial, so that its saving is near.
+            time.sleep(random.Random(kill).random() / 30)
+            run.kill()
+        assert run.returncode == -9
+    assert list(tmp_path.glob("out/trials/cell*"))
+    assert figures(compare(out=tmp_path / "out", **options)) == figures(
+        compare(out=tmp_path / "a", **options)
+    )
 
 
 def test_a_study_of_format_1_still_reads_and_resumes(tmp_path):
@@ -309,7 +407,7 @@ def test_a_pickled_trial_gives_the_same_outcome_whatever_ran_before():
 
 
 def test_an_executor_gives_the_results_of_a_serial_run(finished, tmp_path):
-    with ThreadPoolExecutor(1) as executor:
+    with ThreadPoolExecutor(3) as executor:
         assert figures(study(tmp_path, executor=executor)) == figures(finished[1])
 
 

@@ -32,8 +32,16 @@ class _Flags(LanguageSettings, TranslationSettings):
     lr: float | None = setting(None, "One learning rate for all cells, with no search.", group="Optimiser")
 
 
-def _study(help: str, metavar: str | None) -> Any:
-    return Option(metavar=metavar, help=help, rich_help_panel="Study", show_default=False)
+def _study(help: str, metavar: str | None, panel: str = "Study") -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+
+
+Jobs = Annotated[int, _study("Trials to run at once, each in a process. Default: 1.", "N", "Machines")]
+Scheduler = Annotated[str | None, _study("Run the trials on this Dask cluster.", "ADDRESS", "Machines")]
+Threads = Annotated[
+    int | None,
+    _study("For each trial. Default: the cores divided by --jobs, or a worker's.", "N", "Machines"),
+]
 
 
 @options.with_flags(_Flags)
@@ -73,6 +81,10 @@ def compare(
     ] = None,
     bertscore_model: Annotated[str | None, _study("A hub name or a folder.", "MODEL")] = None,
     bleurt_model: Annotated[str | None, _study("A hub name or a folder.", "MODEL")] = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+    threads: Threads = None,
+    device: options.Device = "auto",
     preset: options.Preset = None,
     settings: options.SettingsFile = None,
     resume: Annotated[
@@ -116,6 +128,10 @@ def compare(
             settings=settings,
             overwrite=overwrite,
             callback=display,
+            jobs=jobs,
+            scheduler=scheduler,
+            threads=threads,
+            device=device,
             **sources,
             **flags,
         )

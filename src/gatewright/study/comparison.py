@@ -7,6 +7,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
+from gatewright.devices import DeviceChoice
 from gatewright.errors import InputError
 from gatewright.metrics import DEFAULT_METRICS
 from gatewright.models.cell_record import CellChoice
@@ -46,6 +47,10 @@ def compare(
     settings: str | PathLike[str] | None = None,
     overwrite: bool = False,
     callback: Callback | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    threads: int | None = None,
+    device: DeviceChoice = "auto",
     executor: Executor | None = None,
     **flags: Any,
 ) -> Results:
@@ -63,6 +68,7 @@ def compare(
         widen: if a cell's best rate is at an end, all try one further. By default, unless `rates` is given.
         level: the chance of calling any cell different from the first, if none is.
         metrics: what scores the texts that the models write, with the keywords in `score_options`.
+        jobs: this, `scheduler`, `threads`, `device` and `executor` place the trials, as for `run_study`.
         flags: the settings of `train` or `train_translator`. A budget is that of one trial.
     """
     if out is None:
@@ -98,11 +104,14 @@ def compare(
         widen=widen,
         level=level,
     )
-    names = ",".join([metrics] if isinstance(metrics, str) else metrics).lower().replace(",", " ").split()
-    study = Study(problem, variants, given, design, tuple(names), score_options or {})
+    names = (metrics,) if metrics and isinstance(metrics, str) else tuple(metrics)
+    study = Study(problem, variants, given, design, names, score_options or {})
     data = {"text": text, "pairs": pairs, "task": task, "length": length, "valid": valid, "test": test}
     command = partial(repeating_command, study, data)
-    return run_study(study, out, command=command, overwrite=overwrite, callback=callback, executor=executor)
+    where: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "threads": threads, "device": device}
+    return run_study(
+        study, out, command=command, overwrite=overwrite, callback=callback, executor=executor, **where
+    )
 
 
 def _variants(cells: Cells) -> tuple[Variant, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gatewright.errors import InputError
+from gatewright.metrics import DEFAULT_METRICS, metric_names, score_settings
 from gatewright.models.cell_record import CellChoice
 from gatewright.models.validated import Validated, setting
 from gatewright.study.problems.base import Problem
@@ -59,12 +60,15 @@ class Study:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the problem's settings, shared by all variants. A budget is that of one trial."""
     design: Design = field(default_factory=Design)
-    metrics: tuple[str, ...] = ("bleu", "chrf")
+    metrics: tuple[str, ...] = DEFAULT_METRICS
     """What scores the texts that the models write. These may change when a study is run again."""
     score_options: Mapping[str, Any] = field(default_factory=dict)
     """Further keywords of `gatewright.score`."""
 
     def __post_init__(self) -> None:
+        # A wrong name is refused now, and not after hours of training.
+        object.__setattr__(self, "metrics", tuple(metric_names(self.metrics)) if self.metrics else ())
+        score_settings(self.score_options)
         if not 1 <= len(self.variants) <= MOST_VARIANTS:
             raise InputError(f"A study cannot have {len(self.variants)} cells. Give 2 to {MOST_VARIANTS}.")
         for variant in self.variants:

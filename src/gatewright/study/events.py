@@ -9,7 +9,7 @@ from gatewright.training import events
 
 @dataclass(frozen=True)
 class Planned:
-    """No trial has started yet. `seconds` is the estimate for those that are left, run one at a time."""
+    """No trial has started yet. `seconds` is the estimate for those that are left."""
 
     plan: StudyPlan
     trials: int

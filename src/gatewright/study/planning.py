@@ -9,7 +9,10 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import torch
+
 from gatewright.cells import Cell, CellSpec, resolve
+from gatewright.devices import CPU
 from gatewright.errors import GatewrightError, InputError
 from gatewright.models.cell_record import CellRecord, source_of
 from gatewright.study.design import Study, Variant
@@ -81,15 +84,15 @@ def request_of(study: Study, entrants: Sequence[Entrant]) -> dict[str, Any]:
     return json.loads(json.dumps(request))
 
 
-def shared_settings(study: Study, baseline: Entrant) -> Settings:
+def shared_settings(study: Study, baseline: Entrant, device: torch.device = CPU) -> Settings:
     """The settings of a variant that has none of its own. A time budget becomes the baseline's steps."""
     given = _given(study)
     if "minutes" not in given:
         return study.problem.settle(given)
     seconds = 60 * given["minutes"]
-    shared = study.problem.settle(given, seconds * budget.measure_speed())
+    shared = study.problem.settle(given, seconds * budget.measure_speed(device))
     settings = _own_settings(study, shared, baseline.variant)
-    timing = _time(study.problem, settings, baseline)
+    timing = _time(study.problem, settings, baseline, device)
     steps = max(seconds - settings.validations * timing.validation, seconds / 2) / timing.step
     most = budget.MOST_EPOCHS * study.problem.task(settings, baseline.cell).steps_per_epoch
     return replace(shared, steps=max(1, min(round(steps), most)))
@@ -111,7 +114,9 @@ def spare_rates(study: Study, rates: Sequence[float]) -> tuple[float, ...]:
     return float(f"{rates[0] ** 2 / rates[1]:.2g}"), float(f"{rates[-1] ** 2 / rates[-2]:.2g}")
 
 
-def plan_arms(study: Study, entrants: Sequence[Entrant], shared: Settings) -> list[Arm]:
+def plan_arms(
+    study: Study, entrants: Sequence[Entrant], shared: Settings, device: torch.device = CPU
+) -> list[Arm]:
     """Size and time each variant. A cell that cannot train fails here, before any trial."""
     arms: list[Arm] = []
     for entrant in entrants:
@@ -119,7 +124,7 @@ def plan_arms(study: Study, entrants: Sequence[Entrant], shared: Settings) -> li
         settings = _own_settings(study, shared, entrant.variant)
         if arms and study.design.match == "parameters" and "hidden" not in own:
             settings = _matched(study.problem, settings, entrant.cell, arms[0].parameters)
-        timing = _time(study.problem, settings, entrant)
+        timing = _time(study.problem, settings, entrant, device)
         assert settings.steps and settings.lr
         # One more validation stands for the test.
         validations = min(settings.validations, settings.steps) + 1
@@ -175,14 +180,14 @@ def _matched(problem: Problem, settings: Settings, cell: CellSpec, wanted: int) 
     return resized(matching_width(count, wanted, settings.hidden))
 
 
-def _time(problem: Problem, settings: Settings, entrant: Entrant) -> Timing:
+def _time(problem: Problem, settings: Settings, entrant: Entrant, device: torch.device) -> Timing:
     assert settings.steps
     brief = replace(settings, lr=_TIMED_RATE, validations=1)
     try:
         task = problem.task(brief, entrant.cell)
         for steps in (1, min(settings.steps, _TIMED_STEPS)):  # The first run compiles the kernels.
             watch = Stopwatch()
-            if Trainer(task, replace(brief, steps=steps)).run(watch).ending == "interrupted":
+            if Trainer(task, replace(brief, steps=steps), device=device).run(watch).ending == "interrupted":
                 raise Interrupted
     except (GatewrightError, RuntimeError, TypeError, ValueError, AssertionError, AttributeError) as error:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__

@@ -1,24 +1,31 @@
 """Runs a study into its folder: the plan, the trials that are missing, the scores and the report."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, as_completed
+import json
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+import torch
+
+from gatewright.devices import DeviceChoice
 from gatewright.errors import InputError
 from gatewright.metrics import METRICS
 from gatewright.study import planning
 from gatewright.study.design import Study
 from gatewright.study.events import Callback, Planned, TrialEnded
 from gatewright.study.folder import StudyFolder, read_results
+from gatewright.study.placement import Placement
 from gatewright.study.planning import Entrant
+from gatewright.study.pools import KEPT, Pool
 from gatewright.study.records import Outcome, StudyPlan
 from gatewright.study.report import render
 from gatewright.study.results import Results
 from gatewright.study.schedule import Slot, slots_of
-from gatewright.study.scoring import checked_options, score_outputs
-from gatewright.study.trial import Trial, run_trial
+from gatewright.study.scoring import score_outputs
+from gatewright.study.trial import Trial, using_threads
 from gatewright.training.events import Interrupted, Note
 from gatewright.training.settings import Settings
 
@@ -33,6 +40,10 @@ def run_study(
     command: Command = "",
     overwrite: bool = False,
     callback: Callback | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    threads: int | None = None,
+    device: DeviceChoice = "auto",
     executor: Executor | None = None,
 ) -> Results:
     """Run the trials that the folder `out` lacks, and write the report there.
@@ -40,33 +51,42 @@ def run_study(
     Args:
         overwrite: discard the study in the folder. Without this, it must be the same study.
         callback: is told each event of `gatewright.study.events`. It may raise KeyboardInterrupt to stop.
-        executor: runs the trials. By default they run here, one at a time.
+        jobs: how many trials run at once, each in a new process on this machine.
+        scheduler: the address of a Dask scheduler, whose workers each run one trial at a time.
+        threads: for each trial. By default torch's, shared out among the jobs; on a cluster, the worker's.
+        device: for each trial. "auto" is CUDA where the trial's machine has it, and else the CPU.
+        executor: runs the trials, in place of `jobs` and `scheduler`.
     """
     tell: Callback = callback or (lambda event: None)
-    options = checked_options(study.metrics, study.score_options)
+    options = json.loads(json.dumps(dict(study.score_options), default=str))
     entrants = planning.entrants_of(study)
     request = planning.request_of(study, entrants)
-    folder = StudyFolder(out)
-    with folder.locked():
-        try:
-            if overwrite or not folder.begun:
-                tell(Note(f"Sizing and timing {len(entrants)} cells."))
-                folder.begin(_plan(study, entrants, request, command))
-            plan = folder.read_plan()
-            _refuse_other_request(folder, plan.request, request)
-            outcomes = _run_missing(study, entrants, plan, folder, tell, executor)
-            _score(study.metrics, options, plan, outcomes, folder, tell)
-        except KeyboardInterrupt:
-            raise Interrupted("Stopped. The trials that had ended are kept: run it again to go on.") from None
-        results = read_results(folder.path)
-        for name, text in render(results).items():
-            folder.write(name, text.encode(errors="backslashreplace"))
+    placement = Placement(jobs=jobs, scheduler=scheduler, threads=threads, device=str(device or "auto"))
+    own_device, folder = placement.own_device(), StudyFolder(out)
+    try:
+        with folder.locked():
+            with placement.pool(executor) as pool:
+                if overwrite or not folder.begun:
+                    tell(Note(f"Sizing and timing {len(entrants)} cells."))
+                    with using_threads(placement.trial_threads()):
+                        folder.begin(_plan(study, entrants, request, command, own_device))
+                plan = folder.read_plan()
+                _refuse_other_request(folder, plan.request, request)
+                outcomes = _run_missing(study, entrants, plan, folder, tell, pool, placement)
+            _score(study.metrics, options, plan, outcomes, folder, tell, own_device)
+            results = read_results(folder.path)
+            for name, text in render(results).items():
+                folder.write(name, text.encode(errors="backslashreplace"))
+    except KeyboardInterrupt:
+        raise Interrupted(f"Stopped. {KEPT}: run it again to go on.") from None
     return results
 
 
-def _plan(study: Study, entrants: Sequence[Entrant], request: dict[str, Any], command: Command) -> StudyPlan:
-    shared = planning.shared_settings(study, entrants[0])
-    arms = planning.plan_arms(study, entrants, shared)
+def _plan(
+    study: Study, entrants: Sequence[Entrant], request: dict[str, Any], command: Command, device: torch.device
+) -> StudyPlan:
+    shared = planning.shared_settings(study, entrants[0], device)
+    arms = planning.plan_arms(study, entrants, shared, device)
     rates = planning.shared_rates(study, shared)
     # The search has a seed of its own, or its luck would carry over into one of the final trials.
     *seeds, search_seed = ((shared.seed + turn) % 2**63 for turn in range(study.design.seeds + 1))
@@ -101,7 +121,8 @@ def _run_missing(
     plan: StudyPlan,
     folder: StudyFolder,
     tell: Callback,
-    executor: Executor | None,
+    pool: Pool,
+    placement: Placement,
 ) -> list[Outcome]:
     done = folder.read_outcomes(plan)
 
@@ -110,36 +131,27 @@ def _run_missing(
 
     def progress() -> tuple[int, int, float]:
         total, left = len(slots_of(plan, done)), missing()
-        return total, total - len(left), sum(plan.arms[slot.arm].seconds for slot in left)
+        seconds = [plan.arms[slot.arm].seconds for slot in left]
+        return total, total - len(left), max([sum(seconds) / pool.width, *seconds])
 
     def trial(slot: Slot) -> Trial:
         arm = plan.arms[slot.arm]
         settings = replace(
             study.problem.settings_class.from_mapping(arm.settings), seed=slot.seed, lr=slot.rate
         )
-        return Trial(
-            slot.name, slot.arm, slot.stage, study.problem, entrants[slot.arm].cell, settings, arm.decoding
-        )
+        cell, where = entrants[slot.arm].cell, (placement.trial_threads(), placement.device)
+        return Trial(slot.name, slot.arm, slot.stage, study.problem, cell, settings, arm.decoding, *where)
 
     tell(Planned(plan, *progress()))
     while ready := [trial(slot) for slot in missing() if slot.rate is not None]:
-        for outcome in _outcomes(ready, tell, executor):
-            folder.save_outcome(outcome)
-            done[outcome.name] = outcome
-            tell(TrialEnded(outcome, *progress()))
+        with closing(pool.outcomes(ready, tell)) as batches:
+            for ended in batches:
+                for outcome in ended:  # All are saved before the callback can stop the study.
+                    folder.save_outcome(outcome)
+                for outcome in ended:
+                    done[outcome.name] = outcome
+                    tell(TrialEnded(outcome, *progress()))
     return list(done.values())
-
-
-def _outcomes(trials: Sequence[Trial], tell: Callback, executor: Executor | None) -> Iterator[Outcome]:
-    if executor is None:
-        yield from (run_trial(trial, tell) for trial in trials)
-        return
-    futures = [executor.submit(run_trial, trial) for trial in trials]
-    try:
-        yield from (future.result() for future in as_completed(futures))
-    finally:
-        for future in futures:
-            future.cancel()
 
 
 def _score(
@@ -149,13 +161,15 @@ def _score(
     outcomes: Sequence[Outcome],
     folder: StudyFolder,
     tell: Callback,
+    device: torch.device,
 ) -> None:
     saved = folder.read_scores()
     wanted = (*metrics, plan.subject.measure) if plan.subject.references else ()
     for metric in (name for name in METRICS if name in wanted):
         earlier = saved.get(metric)
         if earlier is None or earlier.failure or earlier.options != options:
-            scoring = score_outputs(metric, plan.subject, outcomes, options)
+            scoring = score_outputs(metric, plan.subject, outcomes, {"device": str(device), **options})
+            scoring = replace(scoring, options=dict(options))  # Another device is no reason to score again.
             if scoring.failure:
                 tell(Note(f"{metric} is not measured: {scoring.failure}"))
             if not scoring.failure or earlier is None or earlier.failure:

@@ -1,27 +1,15 @@
 """Scores what the final models wrote. This follows the trials, so no worker needs a scoring model."""
 
-import json
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from gatewright.errors import GatewrightError, InputError
-from gatewright.metrics import METRICS, Score, ScoreSettings, score
+from gatewright.errors import GatewrightError
+from gatewright.metrics import Score, score
 from gatewright.study.records import Outcome, Scoring, Subject
 
 _LINE_MEANS = ("bertscore", "bleurt")
 _UNRELATED = ""  # no trial has this name
-
-
-def checked_options(metrics: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options as JSON values. A wrong name is refused now, and not after hours of training."""
-    for name in metrics:
-        if name not in METRICS:
-            raise InputError(f"There is no metric {name!r}. Choose from {', '.join(METRICS)}.")
-    for name in options.keys() - vars(ScoreSettings()).keys():
-        raise InputError(f"The metrics have no option {name!r}. Give keywords of `gatewright.score`.")
-    ScoreSettings(**options)
-    return json.loads(json.dumps(dict(options), default=str))
 
 
 def score_outputs(

@@ -4,7 +4,8 @@ import math
 import platform
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 
 from gatewright import __version__
 from gatewright.cells import CellSpec
+from gatewright.devices import choose_device
 from gatewright.study.problems.base import Problem
 from gatewright.study.records import Outcome, Point
 from gatewright.training.events import Callback, Event, Interrupted, Stepped
@@ -23,7 +25,7 @@ from gatewright.training.settings import Settings
 
 @dataclass(frozen=True)
 class Trial:
-    """All that decides an outcome, apart from the machine and its number of threads. It can be pickled."""
+    """All that decides an outcome, apart from the machine. It can be pickled."""
 
     name: str
     arm: int
@@ -32,6 +34,9 @@ class Trial:
     cell: CellSpec
     settings: Settings
     decoding: Mapping[str, Any] = field(default_factory=dict)
+    threads: int | None = None
+    """By default, those of the process that runs it."""
+    device: str = "auto"
 
 
 class Stopwatch:
@@ -62,12 +67,31 @@ class Stopwatch:
         return list(accumulate([self.typical_step, *self.steps[1:]], initial=0.0))
 
 
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Give torch that many threads for the block."""
+    before = torch.get_num_threads()
+    if count is None or count == before:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def run_trial(trial: Trial, callback: Callback | None = None) -> Outcome:
     """Train, and in the final stage examine the best weights on the test data."""
+    with using_threads(trial.threads):
+        return _run(trial, callback)
+
+
+def _run(trial: Trial, callback: Callback | None) -> Outcome:
     settings, watch = trial.settings, Stopwatch(callback)
     assert settings.lr is not None
     task = trial.problem.task(settings, trial.cell)
-    trainer = Trainer(task, settings)
+    trainer = Trainer(task, settings, device=choose_device(trial.device))
     ended = trainer.run(watch)
     if ended.ending == "interrupted":
         raise Interrupted
@@ -76,7 +100,7 @@ def run_trial(trial: Trial, callback: Callback | None = None) -> Outcome:
         test: dict[str, float] = {}
         outputs: list[str] = []
         if trial.stage == "final":
-            with seeded(settings.seed, Purpose.MASKS):
+            with seeded(settings.seed, Purpose.MASKS, device=trainer.device):
                 test, outputs = trial.problem.examine(task, trial.decoding)
         if all(map(math.isfinite, test.values())):
             found = {"status": ended.ending, "score": trainer.progress.best_score}
@@ -97,16 +121,18 @@ def run_trial(trial: Trial, callback: Callback | None = None) -> Outcome:
         steps=ended.step,
         tokens=trainer.progress.tokens,
         seconds=elapsed[ended.step],
-        machine=_machine(),
+        machine=_machine(trainer.device),
         curve=tuple(curve),
         **found,
     )
 
 
-def _machine() -> dict[str, Any]:
+def _machine(device: torch.device) -> dict[str, Any]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     versions = {"gatewright": __version__, "torch": str(torch.__version__)}
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "threads": torch.get_num_threads(),
         **versions,
+        **({} if device.type == "cpu" else {"device": name}),
     }

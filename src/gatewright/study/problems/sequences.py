@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from gatewright.cells import CellSpec
+from gatewright.devices import device_of, send
 from gatewright.errors import InputError
-from gatewright.layers import Recurrent
+from gatewright.models.parts import recurrent_layers
 from gatewright.study.problems.base import Problem
 from gatewright.training.initial_weights import redraw_linear_maps
+from gatewright.training.memory import new_weights
 from gatewright.training.randomness import Purpose, seeded
 from gatewright.training.settings import Settings
 
@@ -73,7 +75,8 @@ class SequenceProblem(Problem):
 
     def task(self, settings: Settings, cell: CellSpec) -> "SequenceTask":
         with seeded(settings.seed, Purpose.WEIGHTS):
-            network = SequenceNetwork(self, settings, cell)
+            with new_weights():
+                network = SequenceNetwork(self, settings, cell)
             if settings.init_range is not None:
                 redraw_linear_maps(network, SequenceNetwork(self, settings, cell), settings.init_range)
         return SequenceTask(self, network, settings)
@@ -89,26 +92,18 @@ class SequenceNetwork(nn.Module):
         super().__init__()
         assert settings.hidden and settings.dropout is not None
         self.features, self.every_step = problem.features, problem.every_step
-        self.recurrent = Recurrent(
-            cell,
-            problem.features,
-            settings.hidden,
-            settings.layers,
-            batch_first=True,
-            dropout=settings.dropout,
-            residual=settings.residual,
-            locked_dropout=settings.locked_dropout,
-            weight_drop=settings.weight_drop,
-            zoneout=settings.zoneout,
-        )
+        self.recurrent = recurrent_layers(settings, cell, problem.features, settings.hidden, batch_first=True)
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(self.recurrent.output_size, problem.outputs)
 
     def forward(self, examples: Examples) -> tuple[Tensor, Tensor]:
-        """Predictions of (rows, outputs) with their targets: a row for each example, or for each step."""
-        x, target, lengths = examples.inputs, examples.targets, examples.lengths
+        """Predictions of (rows, outputs) with their targets: a row for each example, or for each step.
+
+        Both are on the CPU, where any tensors that a user's loss holds are.
+        """
+        x, target, lengths = send(examples.inputs, device_of(self)), examples.targets, examples.lengths
         if not x.is_floating_point():
-            x = torch.zeros(*x.shape, self.features).scatter_(-1, x[..., None], 1.0)
+            x = torch.zeros(*x.shape, self.features, device=x.device).scatter_(-1, x[..., None], 1.0)
         y = self.recurrent(x, lengths=lengths)[0]
         if lengths is None:
             y, target = (y.flatten(0, 1), target.flatten(0, 1)) if self.every_step else (y[:, -1], target)
@@ -117,7 +112,7 @@ class SequenceNetwork(nn.Module):
             y, target = y[inside], target[inside]
         else:
             y = y[torch.arange(len(y)), lengths - 1]
-        return self.output(self.dropout(y)), target
+        return self.output(self.dropout(y)).cpu(), target
 
 
 class SequenceTask:
