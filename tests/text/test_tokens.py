@@ -17,7 +17,6 @@ from gatewright.text import (
     Text,
     TokenSettings,
     encode_text,
-    load_tokenizer,
     normalize,
     read_text,
     spool,
@@ -135,11 +134,10 @@ def test_bad_settings_are_refused(settings):
 
 
 @pytest.mark.parametrize("kind", TOKEN_KINDS)
-def test_a_saved_or_pickled_tokenizer_gives_the_same_ids(tmp_path, kind):
+def test_a_saved_or_pickled_tokenizer_gives_the_same_ids(kind):
     tokenizer = learn(AWKWARD * 2, kind, lowercase=True)
     ids = tokenizer.encode(AWKWARD + "new é").tolist()
-    tokenizer.save(tmp_path / "tokenizer.json")
-    for copy in load_tokenizer(tmp_path / "tokenizer.json"), pickle.loads(pickle.dumps(tokenizer)):
+    for copy in tokenizer_from_json(tokenizer.to_json()), pickle.loads(pickle.dumps(tokenizer)):
         assert copy.encode(AWKWARD + "new é").tolist() == ids
 
 

@@ -86,8 +86,8 @@ class _Run:
         self._prompt, self._clean = prompt, normalize(prompt)
         if len(prompt) > MAX_PROMPT_CHARACTERS:
             raise InputError(f"the prompt has over {MAX_PROMPT_CHARACTERS:,} characters: give only its end")
-        if settings.rows > (most := MAX_LOGITS // len(tokenizer)):
-            raise InputError(f"with {len(tokenizer):,} tokens, --samples is at most {most:,}: ask for fewer")
+        if settings.rows * len(tokenizer) > MAX_LOGITS:
+            raise InputError(f"--samples times the vocabulary is over {MAX_LOGITS:,}: ask for fewer samples")
         encoded = tokenizer.encode_prompt(self._clean)
         ids = np.append(END, encoded.ids)
         for position in range(len(ids) - 1):

@@ -22,7 +22,6 @@ from gatewright.text.tokens import (
     Prompt,
     Tokenizer,
     TokenSettings,
-    load_tokenizer,
     tokenizer_from_json,
     train_tokenizer,
 )
@@ -48,7 +47,6 @@ __all__ = [
     "dataset_files",
     "dataset_pairs",
     "encode_text",
-    "load_tokenizer",
     "load_vectors",
     "names_dataset",
     "normalize",

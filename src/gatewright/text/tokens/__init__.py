@@ -1,7 +1,7 @@
 """Five kinds of token behind one interface."""
 
 from gatewright.text.tokens.base import END, TOKEN_KINDS, UNKNOWN, Prompt, Tokenizer, TokenSettings
-from gatewright.text.tokens.kinds import load_tokenizer, tokenizer_from_json, train_tokenizer
+from gatewright.text.tokens.kinds import tokenizer_from_json, train_tokenizer
 
 __all__ = [
     "END",
@@ -10,7 +10,6 @@ __all__ = [
     "Prompt",
     "TokenSettings",
     "Tokenizer",
-    "load_tokenizer",
     "tokenizer_from_json",
     "train_tokenizer",
 ]

@@ -7,8 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from os import PathLike
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -123,9 +121,6 @@ class Tokenizer(ABC):
     def to_json(self) -> str:
         content = {"format": FORMAT, "kind": self.kind, "lowercase": self.lowercase, "pieces": self.pieces}
         return json.dumps(content, indent=0) + "\n"
-
-    def save(self, path: str | PathLike[str]) -> None:
-        Path(path).write_text(self.to_json(), "ascii")
 
 
 def most_frequent(counts: Mapping[str, int], min_count: int, room: int | None) -> list[str]:

@@ -2,11 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from os import PathLike
 
 from gatewright.errors import InputError
 from gatewright.text.corpus import Text
-from gatewright.text.reader import read_file
 from gatewright.text.tokens.base import FORMAT, MAX_VOCABULARY, Tokenizer, TokenSettings
 from gatewright.text.tokens.bpe import BpeTokenizer
 from gatewright.text.tokens.characters import CharTokenizer, PairTokenizer
@@ -55,7 +53,3 @@ def tokenizer_from_json(content: str, name: str = "the tokenizer") -> Tokenizer:
     if newer:
         raise InputError(f"{name} comes from a newer Gatewright: upgrade to read it")
     raise InputError(f"{name} is damaged: restore it from a copy, or train again")
-
-
-def load_tokenizer(path: str | PathLike[str]) -> Tokenizer:
-    return tokenizer_from_json(read_file(path), str(path))
