@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from inspect import signature
 from pathlib import Path
 
 import pytest
+import torch
 from tiny_models import TINY, story
 
 import gatewright as gw
@@ -18,6 +20,7 @@ from gatewright.decoding import GenerationSettings
 from gatewright.training.events import Stepped
 from gatewright.training.settings import LanguageSettings
 
+CLOSED = "Stopped: the program that reads the output has closed it."
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in (TINY | {"steps": 20}).items()]
 
 
@@ -114,12 +117,77 @@ def test_a_mistake_gets_one_line(command, arguments, message):
     assert message in err and err.count("\n") == 1
 
 
-def test_a_closed_pipe_ends_generation_without_a_traceback(home):
+def test_a_closed_pipe_gets_one_line_and_the_exit_adds_nothing(home):
     arguments = [sys.executable, "-m", "gatewright", "generate", home / "model", "--length", "20"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
-        assert b"BrokenPipe" not in process.stderr.read()
+        assert process.stderr.read().decode().splitlines() == [CLOSED]
     assert process.returncode == 1
+
+
+def closed_pipe(buffering):
+    reader, writer = os.pipe()
+    os.close(reader)
+    return os.fdopen(writer, "w", buffering)
+
+
+@pytest.mark.parametrize(
+    ("line", "buffering"),
+    [
+        ("--help", 1),
+        ("--version", 1),
+        ("cells", 1),
+        ("cells", -1),
+        ("generate model --length 3", 1),
+        ("evaluate model text.txt --per-token", -1),
+        ("score text.txt text.txt --metric chrf", 1),
+        ("translate {translator} text.txt --beam 1", 1),
+        ("train text.txt -q -o {out} " + " ".join(FLAGS), 1),
+        *(
+            pytest.param(line, 1, marks=pytest.mark.slow)
+            for line in [
+                "check elman --hidden 8 --embedding 8",
+                "export model -o {out}",
+                "demo -o {out} --minutes 0.01",
+                "train-translator text.txt text.txt -q -o {out} --steps 2 --hidden 16",
+                "compare --task adding --cells elman,gru --seeds 2 --steps 2 --hidden 8 -q -o {out}",
+                "reproduce --help",
+            ]
+        ),
+    ],
+)
+def test_every_command_answers_a_closed_pipe_with_one_line(command, monkeypatch, tmp_path, line, buffering):
+    translator = Path(__file__).parents[1] / "models" / "format-1-translator"
+    arguments = [word.format(out=tmp_path, translator=translator) for word in line.split()]
+    with closed_pipe(buffering) as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        patch.setattr(sys, "stderr", sys.stderr)  # Typer replaces it
+        status, _, err = command(*arguments)
+    assert status == 1 and err.splitlines()[-1] == CLOSED and "Error" not in err
+    assert "{out}" not in line or any(tmp_path.iterdir())
+
+
+def test_a_closed_log_does_not_cost_the_run(command, monkeypatch, tmp_path):
+    with closed_pipe(1) as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", pipe)
+        status, out, _ = command("train", "text.txt", "-o", tmp_path, *FLAGS)
+    assert status == 0 and out.startswith("Saved")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_output_to_a_full_disk_gets_one_line(command, monkeypatch):
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        status, _, err = command("cells")
+    assert (status, err) == (1, "Error: Cannot write: No space left on device.\n")
+
+
+def test_torch_running_out_of_memory_gets_one_line(command, monkeypatch):
+    monkeypatch.setattr(
+        gw.LanguageModel, "evaluate", lambda *given, **options: torch.empty(2**60, dtype=torch.int8)
+    )
+    status, _, err = command("evaluate", "model", "text.txt")
+    assert status == 1 and err.startswith("Error: Out of memory")
 
 
 def test_cells_lists_every_cell_and_the_retraction(command):

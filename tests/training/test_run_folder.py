@@ -1,6 +1,9 @@
 import errno
 import itertools
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -73,18 +76,49 @@ def test_a_kill_before_any_write_leaves_a_model_or_a_clean_start(tmp_path, monke
         assert not has_model or gw.load(folder)
         train(folder, resume=has_model, **short)
         assert_same_weights(tmp_path / "whole", folder)
+        assert not list(folder.glob(".partial*"))
     assert fatal > 10
 
 
-def test_a_full_disk_gets_one_line_and_the_run_resumes(tmp_path, monkeypatch):
-    def full(file):
-        raise OSError(errno.ENOSPC, "No space left on device")
+@pytest.mark.parametrize("how", ["resume", "overwrite"])
+def test_a_disk_that_fills_at_any_write_gets_one_line_and_loses_no_model(tmp_path, monkeypatch, how):
+    def fill(file):
+        if next(writes) >= room:
+            raise OSError(errno.ENOSPC, "No space left on device")
 
+    short = {"steps": 2, "validations": 1}
+    monkeypatch.setattr(os, "fsync", lambda file: None)
+    train(tmp_path / "whole", **short)
     with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, callback=stop_at(3))
-    before = contents(tmp_path)
-    with monkeypatch.context() as patch, pytest.raises(gw.GatewrightError, match=r"No space left.*--resume"):
-        patch.setattr(os, "fsync", full)
-        train(tmp_path, resume=True)
-    assert contents(tmp_path) == before
+        train(tmp_path / "before", callback=stop_at(1), **short, seed=int(how == "overwrite"))
+    for room in itertools.count():
+        folder, writes = shutil.copytree(tmp_path / "before", tmp_path / str(room)), itertools.count()
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", fill)
+            try:
+                train(folder, **short, **{how: True})
+                break
+            except gw.GatewrightError as error:
+                message = str(error)
+        assert "No space left" in message and not list(folder.glob(".partial*"))
+        if "unchanged" in message or room == 0:
+            assert contents(folder) == contents(tmp_path / "before")
+        if "--resume" in message:
+            train(folder, resume=True, **short)
+            assert_same_weights(tmp_path / "whole", folder)
+    assert room > 5
+
+
+def test_ctrl_c_after_overwrite_gives_a_command_that_works(tmp_path):
+    train(tmp_path, steps=1)
+    with pytest.raises(KeyboardInterrupt, match="--resume in place of --overwrite"):
+        train(tmp_path, overwrite=True, callback=stop_at(12))
     train(tmp_path, resume=True)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_fifty_kills_at_random_moments_change_no_weight(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "random_kills", tmp_path], cwd=Path(__file__).parents[1], check=True
+    )

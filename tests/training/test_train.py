@@ -257,10 +257,12 @@ def test_one_line_of_a_megabyte_trains(tmp_path):
         ("", {}, "no text"),
         (story(5), {"batch": 50}, "do not fill one batch"),
         (story(), {"hidden": 2**15, "layers": 64}, "GB"),
+        ("", {"hidden": 2**15, "layers": 64}, "GB"),
+        (story(), {"cell": "hyper(hyper_size=10000000000)"}, "too many to train"),
         (story(), {"one_hot": True, "tied": True}, "One-hot"),
         (story(), {"cell": "lsmt"}, "lstm"),
     ],
-    ids=["empty", "batch", "memory", "tied", "cell"],
+    ids=["empty", "batch", "memory", "memory-before-reading", "option", "tied", "cell"],
 )
 def test_bad_input_is_refused_before_training_and_leaves_no_folder(tmp_path, text, settings, message):
     (tmp_path / "text.txt").write_text(text)

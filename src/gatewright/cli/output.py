@@ -1,7 +1,10 @@
 """Printing. Nothing here reads markup, so a user's text stays text."""
 
 import json
+import os
 import sys
+from pathlib import Path
+from typing import TextIO
 
 # A corpus may hold escape codes, which a terminal would obey.
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -13,8 +16,17 @@ def harmless(text: str) -> str:
 
 
 def say(text: str) -> None:
-    """A line of progress or an error, on standard error."""
-    print(harmless(text), file=sys.stderr, flush=True)
+    """A line of progress or an error, on standard error. A closed or full log must not cost the work."""
+    try:
+        print(harmless(text), file=sys.stderr, flush=True)
+    except OSError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send the rest of a broken stream nowhere, or else Python's exit would fail on it again."""
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def write(text: str) -> None:

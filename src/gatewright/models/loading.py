@@ -140,8 +140,12 @@ class SavedModel:
         )
         # A user's own cell is trusted, and may make tensors that it does not save.
         slack = 4 if blueprint.cell.built_in else math.inf
-        with torch.random.fork_rng(devices=[]), Allowance(slack * numbers, slack * len(self.weights), misfit):
-            network = kind.network(architecture, spec)
+        allowance = Allowance(slack * numbers, slack * len(self.weights), misfit)
+        try:
+            with torch.random.fork_rng(devices=[]), allowance:
+                network = kind.network(architecture, spec)
+        except (ArithmeticError, RuntimeError) as error:  # an option that no run can have had
+            raise misfit from error
         if not fit_each_other(self.weights, network.state_dict()):
             raise misfit
         network.load_state_dict(self.weights)

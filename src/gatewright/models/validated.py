@@ -3,6 +3,7 @@
 import difflib
 import math
 import operator
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
 from numbers import Integral, Real
@@ -73,7 +74,7 @@ def _checked(entry: Field, value: Any) -> Any:
             isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
         ):
             value = int(value)
-        elif float in kinds and isinstance(value, Real):
+        elif float in kinds and isinstance(value, Real) and abs(value) <= sys.float_info.max:
             value = float(value)
         elif tuple in kinds and isinstance(value, list):
             value = tuple(value)

@@ -103,6 +103,7 @@ def language_settings(
     vocabulary: int,
     operations: float | None,
     fine_tuning: bool = False,
+    ranks: int = 1,
 ) -> dict[str, Any]:
     """The settings of a language model for `tokens` of training text. Those in `given` hold."""
     large = vocabulary > _LARGE_VOCABULARY
@@ -120,7 +121,7 @@ def language_settings(
         return 4 * width * (embedding(width) + (2 * given.get("layers", 1) - 1) * width) + output
 
     paid = allowance(given, Workload(tokens, weights, _NATS_PER_WEIGHT / math.log(vocabulary)), operations)
-    batch, unroll = _batch_shape(given, tokens, paid.tokens, 32 if large else 48)
+    batch, unroll = _batch_shape(given, tokens, paid.tokens, 32 if large else 48, ranks)
     epoch, epochs = max(1, steps_per_epoch(tokens, batch, unroll)), paid.tokens / tokens
     steps = min(max(1, round(paid.tokens / (batch * unroll))), MOST_EPOCHS * epoch)
     steps = given["epochs"] * epoch if "epochs" in given else given.get("steps", steps)
@@ -157,13 +158,17 @@ def language_settings(
     return chosen | dict(given)
 
 
-def _batch_shape(given: Mapping[str, Any], tokens: int, trained: float, unroll: int) -> tuple[int, int]:
+def _batch_shape(
+    given: Mapping[str, Any], tokens: int, trained: float, unroll: int, ranks: int
+) -> tuple[int, int]:
     """The rows of a batch and the tokens in each, for `trained` tokens in all from a text of `tokens`."""
     size = 2048 if "steps" in given else within(0.6 * math.sqrt(trained), 256, 8192)
     size = max(1, round(min(size, tokens / 8)))
     unroll = given.get("unroll") or min(unroll, size)
     rows = max(1, size // unroll)
-    batch = given.get("batch") or (_ROW_MULTIPLE * round(rows / _ROW_MULTIPLE) if rows > 16 else rows)
+    batch = given.get("batch") or max(
+        ranks, _ROW_MULTIPLE * round(rows / _ROW_MULTIPLE) if rows > 16 else rows
+    )
     return batch, given.get("unroll") or max(1, min(unroll, tokens // batch - 1))
 
 

@@ -119,7 +119,7 @@ def choose_settings(
     tokens, vocabulary = len(corpus.train), len(corpus.train.counts)
     if tokens < 2 or not len(corpus.valid):
         raise InputError("The text has too few tokens to train and validate on. Give more text.")
-    values = budget.language_settings(given, tokens, vocabulary, operations, fine_tuning)
+    values = budget.language_settings(given, tokens, vocabulary, operations, fine_tuning, ranks)
     if steps_per_epoch(tokens, values["batch"], values["unroll"]) < 1:
         raise InputError(
             f"{tokens:,} training tokens do not fill one batch of {values['batch']} x {values['unroll']}. "

@@ -29,7 +29,7 @@ def gather(
     preset = named if preset is None else preset
     if preset is not None and not (isinstance(preset, str) and preset in PRESETS):
         raise InputError(f"There is no preset called {preset!r}. Choose from {', '.join(PRESETS)}.")
-    if file is not None and "cell" not in flags and ".py:" in str(written.get("cell")):
+    if file is not None and "cell" not in flags and ".py:" in str(written.get("cell")).lower():
         if not trust_code:
             raise InputError(f"{file} runs the code of {written['cell']!r}. Read it, then pass --trust-code.")
         written["cell"] = str(Path(file).expanduser().parent / written["cell"])
