@@ -25,7 +25,9 @@ def results(rnn, x, state=None, **options):
     y, *others = rnn(x, state, **options)
     values = [y, *(tensor for other in others for tensor in as_tuple(other))]
     generator = torch.Generator().manual_seed(2)
-    loss = sum((value * torch.randn(value.shape, generator=generator)).sum() for value in values)
+    loss = sum(
+        (value * torch.randn(value.shape, generator=generator).to(value.device)).sum() for value in values
+    )
     leaves = [leaf for leaf in (x, *(state or ()), *rnn.parameters()) if leaf.requires_grad]
     return values + list(torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True))
 

@@ -34,6 +34,13 @@ def test_cross_entropy_equals_torch(rows):
     assert_near(with_gradients(ours, leaves), with_gradients(expected, leaves), 1e-5)
 
 
-def test_a_target_past_the_last_class_is_refused():
+@pytest.mark.parametrize("targets", [[3], [2**62], [0, 0], [[0]]])
+def test_a_target_past_the_last_class_or_the_last_row_is_refused(targets):
     with pytest.raises(IndexError):
-        dense.linear_cross_entropy(torch.ones(1, 2), torch.ones(3, 2), None, torch.tensor([3]))
+        dense.linear_cross_entropy(torch.ones(1, 2), torch.ones(3, 2), None, torch.tensor(targets))
+
+
+def test_a_row_of_nan_spoils_its_own_loss_alone():
+    hidden = torch.tensor([[1.0, 2], [torch.nan, 0], [torch.inf, 0], [torch.nan, 0]])
+    losses = dense.linear_cross_entropy(hidden, torch.ones(3, 2), None, torch.tensor([0, 1, 2, -(2**62)]))
+    assert_near([losses], [torch.tensor([3, torch.nan, torch.nan, 1]).log()], 1e-6)

@@ -40,12 +40,16 @@ REFUSED = {
     "`add` mixes the rows": lambda s, a, b, h: a + b.roll(1, 0),
     "the step mixes the rows": lambda s, a, b, h: a.flip(0),
     "`sum` mixes the rows": lambda s, a, b, h: a * b.sum(),
+    "mixes the rows of the batch at": lambda s, a, b, h: a / torch.ones_like(b).sum(0),
     "depends on the batch size": lambda s, a, b, h: a / len(a),
     "differs from call to call": lambda s, a, b, h: a + 0 * (b * random.random()),
     "changes an attribute": counting,
     "changes a weight": changing_a_weight,
     "trains a tensor that is no attribute": lambda s, a, b, h: a * OUTSIDE,
     "draws numbers that all rows share": lambda s, a, b, h: a @ F.dropout(s.matrix),
+    "depends on a weight's values": lambda s, a, b, h: a * s.vector[s.vector > 0.6].sum(),
+    "as another dtype": lambda s, a, b, h: a * (b.detach().view(torch.int32) < -5),
+    "or sign": lambda s, a, b, h: torch._neg_view(a).tanh(),
     "is applied to a sum over the batch": lambda s, a, b, h: a @ ClippedGradient.apply(s.matrix),
 }
 

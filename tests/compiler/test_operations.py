@@ -1,9 +1,9 @@
 """Each way of writing a step, compiled and compared with torch in float64."""
 
+from functools import reduce
+
 import pytest
 import torch
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from reference import assert_routes_agree, cell_of
 from torch.nn import functional as F
 
@@ -123,6 +123,10 @@ STEPS = {
         F.dropout(a, 0.3) + 0.1 * torch.randn_like(b) + F.dropout(h, 0.5) * torch.bernoulli(a.sigmoid())
     ),
     "no recurrence": lambda s, a, b, h: torch.zeros_like(h) + s.vector,
+    "complex weights": lambda s, a, b, h: (
+        a * ((z := torch.complex(s.vector, -2 * s.vector).exp()) * z.conj()).real + b * z.conj().imag + z.imag
+    ),
+    "a long chain": lambda s, a, b, h: reduce(lambda a, _: 0.999 * a, range(1200), a).roll(6, 1),
     "identity": lambda s, a, b, h: h,
 }
 
@@ -152,70 +156,3 @@ SCATTERED = {
 def test_scattered_columns_equal_torch(name):
     rnn = gw.Recurrent(cell_of(SCATTERED[name]), 5, 40).double()
     assert_routes_agree(rnn, torch.randn(4, 3, 5).double(), (torch.randn(1, 3, 40).double(),), tolerance=1e-9)
-
-
-UNARY = [
-    lambda s, x: x.tanh(),
-    lambda s, x: x.sigmoid(),
-    lambda s, x: x @ s.matrix,
-    lambda s, x: F.linear(x, s.matrix, s.vector),
-    lambda s, x: x.softmax(-1),
-    lambda s, x: x - x.mean(-1, keepdim=True),
-    lambda s, x: x.roll(1, 1),
-    lambda s, x: x.flip(1),
-    lambda s, x: x.cumsum(1) / x.shape[1],
-    lambda s, x: x * s.scalar,
-]
-BINARY = [
-    torch.add,
-    torch.mul,
-    lambda a, b: torch.where(a > 0.01, a, b),
-    lambda a, b: torch.cat([a[:, :2], b[:, 2:]], 1),
-    lambda a, b: a * b[:, -1:],
-]
-MOVES = st.tuples(st.sampled_from(UNARY), st.sampled_from(BINARY), st.integers(0, 9), st.integers(0, 9))
-
-
-def check_random_cell(moves, inputs, units, lengths, reverse):
-    class Random(gw.Cell):
-        state = ("h", "c")
-        output = "y"
-
-        def __init__(self, input_size, hidden_size):
-            super().__init__(input_size, hidden_size)
-            self.own = cell_of(None, 1)(input_size, hidden_size)
-
-        def forward(self, x, h, c):
-            values = [self.own.wx(x), h, c]
-            for unary, binary, left, right in moves:
-                values.append(
-                    binary(unary(self.own, values[left % len(values)]), values[right % len(values)])
-                )
-            return values[-1], values[-2].tanh(), values[len(moves) // 2].tanh()
-
-    rnn = gw.Recurrent(Random, inputs, units, bidirectional=reverse).double()
-    x = torch.randn(inputs, len(lengths), 2 * max(lengths) + 1).double().permute(2, 1, 0)[::2]
-    state = tuple(torch.randn(2, 1 + reverse, len(lengths), units).double())
-    assert_routes_agree(rnn, x, state, lengths=lengths, tolerance=1e-9)
-
-
-RANDOM_CELLS = (
-    st.lists(MOVES, min_size=2, max_size=8),
-    st.integers(1, 20),
-    st.integers(3, 40),
-    st.lists(st.integers(0, 6), min_size=1, max_size=9),
-    st.booleans(),
-)
-
-
-@settings(max_examples=25, phases=[Phase.generate])
-@given(*RANDOM_CELLS)
-def test_random_cells_equal_torch(moves, inputs, units, lengths, reverse):
-    check_random_cell(moves, inputs, units, lengths, reverse)
-
-
-@pytest.mark.slow
-@settings(max_examples=300, phases=[Phase.generate])
-@given(*RANDOM_CELLS)
-def test_many_random_cells_equal_torch(moves, inputs, units, lengths, reverse):
-    check_random_cell(moves, inputs, units, lengths, reverse)

@@ -83,12 +83,25 @@ def test_changes_after_the_first_call_take_effect(monkeypatch):
         assert_routes_agree(rnn, torch.randn(3, 2, 3))
 
 
-def test_a_damaged_cache_entry_is_rebuilt(monkeypatch, tmp_path):
+DAMAGE = {
+    "cut": lambda entry: entry.write_bytes(entry.read_bytes()[:-3]),
+    "emptied": lambda entry: entry.write_bytes(b""),
+    "edited": lambda entry: entry.write_bytes(entry.read_bytes().replace(b"first", b"fixed")),
+    "a folder": lambda entry: entry.unlink() or entry.mkdir(),
+    "another's": lambda entry: (
+        cache.cached("second", lambda: b"its code")
+        and min({*entry.parent.iterdir()} - {entry}).replace(entry)
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_entry_is_rebuilt(monkeypatch, tmp_path, damage):
     monkeypatch.setenv("GATEWRIGHT_CACHE", str(tmp_path))
     assert cache.cached("kernel", lambda: b"first code") == b"first code"
     assert cache.cached("kernel", lambda: b"other code") == b"first code"
     (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-3])
+    DAMAGE[damage](entry)
     assert cache.cached("kernel", lambda: b"other code") == b"other code"
 
 
@@ -96,6 +109,15 @@ def test_without_a_writable_cache_kernels_stay_in_memory(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("GATEWRIGHT_CACHE", str(tmp_path / "file" / "kernels"))
     assert_routes_agree(gw.Recurrent("elman", 31, 2), torch.randn(3, 2, 31))
+
+
+def test_a_read_only_cache_is_still_read(monkeypatch, tmp_path):
+    monkeypatch.setenv("GATEWRIGHT_CACHE", str(tmp_path))
+    cache.cached("kernel", lambda: b"first code")
+    tmp_path.chmod(0o500)
+    assert cache.cached("kernel", lambda: b"other code") == b"first code"
+    assert cache.cached("another", lambda: b"other code") == b"other code"
+    tmp_path.chmod(0o700)
 
 
 def test_four_cold_starts_at_once_agree_and_import_nothing_slow(tmp_path):

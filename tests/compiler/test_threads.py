@@ -1,5 +1,8 @@
 import multiprocessing
+import os
 import platform
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -71,6 +74,37 @@ def test_a_forked_loader_worker_runs_a_layer_that_its_parent_has_run():
         timeout=60,
     )
     assert_near(list(loader), [expected], 1e-6)
+
+
+FORKS = """
+import os, signal, threading, torch, gatewright as gw
+torch.set_num_threads(2)
+rnn, x = gw.Recurrent("lstm", 16, 64, backend="compiled").requires_grad_(False), torch.ones(20, 16, 16)
+torch.ones(1 << 20).exp()  # OpenMP has threads from here on, though no kernel has run.
+other = threading.Thread(target=lambda: [gw.Recurrent("gru", 3, n)(x[..., :3]) for n in range(1, 5)])
+for turn in range(2):
+    if not os.fork():
+        signal.alarm(120)
+        os._exit(int(rnn(x)[0].shape != (20, 16, 64)))
+    assert os.wait()[1] == 0
+    if not turn:
+        other.start()
+        other.join(0.1)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_runs_a_layer_if_forked_before_the_first_kernel_or_while_another_thread_compiles():
+    subprocess.run([sys.executable, "-c", FORKS], check=True)
+
+
+def test_python_threads_compile_different_layers_at_once():
+    layers, x = [gw.Recurrent("elman", 3, 40 + n, backend="compiled") for n in range(3)], torch.randn(4, 2, 3)
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(lambda rnn: results(rnn, x), layers))
+    for rnn, ours in zip(layers, together, strict=True):
+        rnn.backend = "eager"
+        assert_near(ours, results(rnn, x), 1e-5)
 
 
 def test_a_fading_gradient_is_flushed_and_the_floating_point_mode_is_left_as_found():

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from gatewright.compiler.backing import check_backed, plain
 from gatewright.compiler.eager import Tensors
 from gatewright.compiler.engine import Course
-from gatewright.errors import CompileError
+from gatewright.errors import CompileError, InputError
 
 if TYPE_CHECKING:
     from gatewright.compiler.program import Program
@@ -23,6 +24,7 @@ class Scan(torch.autograd.Function):
         ctx.slots = {slot: tensor.detach() for slot, tensor in program.slots(arguments).items()}
         tape = program.engine.new_tape(course)
         results = program.run_forward(course, arguments, ctx.slots, tape)
+        ctx.tape_form = tape.shape, tape.dtype
         ctx.save_for_backward(tape, *arguments)
         ctx.set_materialize_grads(False)
         if not all(program.differentiable):
@@ -37,11 +39,9 @@ class Scan(torch.autograd.Function):
             gradient is None or _is_plain(gradient) for gradient in upstream
         ):
             return None, None, *_eager_gradients(ctx, arguments, upstream)
-        return (
-            None,
-            None,
-            *ctx.program.run_backward(ctx.course, upstream, ctx.slots, tape),
-        )
+        if (tape.shape, tape.dtype) != ctx.tape_form or tape.device != ctx.program.device:
+            raise InputError("a saved-tensor hook gave back another kind of tensor than it took: correct it")
+        return None, None, *ctx.program.run_backward(ctx.course, upstream, ctx.slots, plain(tape))
 
 
 def _eager_gradients(
@@ -53,6 +53,7 @@ def _eager_gradients(
             "a GPU kernel's random numbers cannot be drawn again for a second or a batched gradient. "
             'Use backend="eager"'
         )
+    check_backed(arguments)
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.random.fork_rng(devices=[], enabled=ctx.generator is not None):
         if ctx.generator is not None:

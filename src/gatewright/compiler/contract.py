@@ -77,6 +77,8 @@ def reduced(op: str, x: Symbol, dims: Sequence[int] | int | None, keepdim: bool 
 def summed(x: Symbol, dims: Sequence[int] | int | None = None, keepdim: bool = False) -> Symbol | Total:
     """A sum within each row or, for a weight's gradient, over the batch."""
     axes, axis = _axes(x, dims), row_axis(x.names)
+    if axis is None:  # Constants bear no row's name, as in the gradient of columns that nothing uses.
+        axis = next((other for other in axes if x.shape[other] == x.algebra.rows), None)
     if axis not in axes or axis is None:
         return reduced("sum", x, axes, keepdim)
     row = Symbol(x.algebra, x.algebra.one_row(x.names, axis))

@@ -52,7 +52,7 @@ def scan(
 ) -> tuple[Tensors, Tensors]:
     """Run `step` over inputs of (steps, batch, width). Returns every step's outputs and the last state."""
     steps, batch = next(iter(inputs.values())).shape[:2]
-    if lengths is not None or steps == 0:
+    if lengths is not None or not steps * batch:
         lengths = torch.zeros(batch, dtype=torch.long) if lengths is None else lengths
         return _ragged_scan(module, step, inputs, state, Visits.of(lengths, reverse), steps)
     direction = -1 if reverse else 1

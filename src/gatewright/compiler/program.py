@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gatewright.compiler import eager, host
 from gatewright.compiler.autograd import Scan
+from gatewright.compiler.backing import check_backed, plain, whole
 from gatewright.compiler.eager import Step, Tensors
 from gatewright.compiler.engine import Course, Engine
 from gatewright.compiler.lower import lower
@@ -51,7 +52,7 @@ class Program:
         prelude, read = host.needed(lowered.prelude, read)
         self._prelude, self._epilogue = host.moved(prelude, device), host.moved(epilogue, device)
         self._own_slots = [slot for slot in range(len(tensors)) if slot in read]
-        self._captured = {slot: _whole(recording.memory[slot]) for slot in recording.captured if slot in read}
+        self._captured = {slot: whole(recording.memory[slot]) for slot in recording.captured if slot in read}
         widest = max(port.width for port in lowered.outputs + lowered.state)
         self._zeros = torch.zeros(widest, dtype=torch.float64, device=device)
         lowered.graph.forget()
@@ -69,8 +70,9 @@ class Program:
         return results[:count], results[count:]
 
     def slots(self, arguments: Sequence[Tensor]) -> host.Slots:
-        slots = {slot: arguments[self._tensor_start + slot].contiguous() for slot in self._own_slots}
+        slots = {slot: plain(arguments[self._tensor_start + slot]) for slot in self._own_slots}
         for slot, tensor in self._captured.items():
+            check_backed((tensor,))
             slots[slot] = tensor.to(self.device)
         if self._prelude:
             with torch.no_grad():
@@ -104,11 +106,13 @@ class Program:
         tape: Tensor,
     ) -> list[Tensor | None]:
         lowered, engine, count = self.lowered, self.engine, len(self.lowered.outputs)
+        # Autograd's all-zero tensors have no memory.
+        upstream = [
+            None if gradient is None or gradient._is_zerotensor() else gradient for gradient in upstream
+        ]
+        check_backed([tape, *slots.values(), *(gradient for gradient in upstream if gradient is not None)])
         given = [
-            # Autograd's all-zero tensors have no memory.
-            for_kernel(gradient, port)
-            if gradient is not None and gradient.data_ptr()
-            else self._zero(index < count)
+            self._zero(index < count) if gradient is None else for_kernel(gradient, port)
             for index, (gradient, port) in enumerate(
                 zip(upstream, lowered.outputs + lowered.state, strict=True)
             )
@@ -144,7 +148,3 @@ class Program:
 
     def _zero(self, is_sequence: bool) -> Tensor:
         return self._zeros.as_strided((1,) * (2 + is_sequence), (0,) * (2 + is_sequence))
-
-
-def _whole(tensor: Tensor) -> Tensor:
-    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)

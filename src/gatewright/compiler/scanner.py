@@ -1,7 +1,6 @@
 """Chooses the route for each call: a kernel that fits it, or the eager loop."""
 
 import sys
-import threading
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,9 @@ from torch import Tensor
 from torch.nn import Module
 
 from gatewright.compiler import backends, eager
+from gatewright.compiler.backing import check_backed
 from gatewright.compiler.eager import Step, Tensors
+from gatewright.compiler.forks import compiling
 from gatewright.compiler.watch import Watch
 from gatewright.errors import CompileError, EagerWarning
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 _MOST_KEPT = 64
 _PLAIN = (Tensor, torch.nn.Parameter)
-_compiling = threading.RLock()
 
 
 class _Variants(dict[Any, "Program | CompileError"]):
@@ -67,6 +67,8 @@ class Scanner:
                     raise CompileError(
                         f'{refusal}. Change that, or use backend="auto"'
                     ) from program.__cause__
+        if not is_transformed():
+            check_backed([*module.parameters(), *module.buffers(), *(weights or {}).values()])
         if weights:
             watch = Watch(module)
             module = watch.rebound(_with_weights(watch, weights))
@@ -127,7 +129,7 @@ class Scanner:
     def _watch(self, module: Module) -> tuple[Watch, _Variants]:
         found = self._watches.get(id(module))
         if found is None or not found[0].unchanged():
-            with _compiling:
+            with compiling:
                 watch = Watch(module)
                 variants = _keep(self._variants, watch.key, self._variants.pop(watch.key, _Variants()))
                 found = _keep(self._watches, id(module), (watch, variants))
@@ -150,6 +152,7 @@ class Scanner:
                 return CompileError(f"its tensors are on both {device} and {tensor.device}")
             if type(tensor) not in _PLAIN or tensor.layout != torch.strided:
                 return CompileError("it is given a sparse or subclassed tensor")
+        check_backed(arguments)
         if any(tensor.shape[:-1] != (batch,) for tensor in state):
             return CompileError("a state is not (batch, width)")
         differentiate = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments)
@@ -165,10 +168,11 @@ class Scanner:
             *[(t.shape, t.dtype, differentiate and t.requires_grad) for t in arguments[count:]],
         )
         program = variants.get(key)
-        if program is None:
+        premises = None if program is None or isinstance(program, CompileError) else program.lowered.premises
+        if program is None or (premises and not premises.hold(arguments[count:])):
             from gatewright.compiler.program import Program
 
-            with _compiling:
+            with compiling:
                 try:
                     program = Program(watch, arguments[count:], step, inputs, state, differentiate)
                     backend.equip(program, arguments)

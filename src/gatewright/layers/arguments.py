@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from gatewright.compiler import Tensors
+from gatewright.compiler.backing import check_backed
+from gatewright.devices import CPU
 from gatewright.errors import InputError
 
 
@@ -23,7 +26,9 @@ class Layout:
         if self.packed is not None:
             if lengths is not None:
                 raise ArgumentError("a PackedSequence has its own lengths: leave `lengths` out")
-            x, lengths = pad_packed_sequence(self.packed, batch_first)
+            x, lengths = _unpacked("x", self.packed, batch_first)
+        if isinstance(x, Tensor):
+            _check_dense("x", x)
         if not isinstance(x, Tensor) or x.dim() not in (2, 3) or x.shape[-1] != input_size:
             axes = "batch, steps" if batch_first else "steps, batch"
             raise ArgumentError(
@@ -39,8 +44,8 @@ class Layout:
     def per_step(self, name: str, value: Any) -> Tensor:
         """A further input that has a number or a vector for each position of `x`."""
         if isinstance(value, PackedSequence):
-            value = pad_packed_sequence(value, self.batch_first)[0]
-        value = torch.as_tensor(value, device=self.x.device)
+            value = _unpacked(name, value, self.batch_first)[0]
+        value = _as_tensor(name, value, self.x.device)
         if value.shape == self._leading:
             value = value.unsqueeze(-1)
         if value.shape[:-1] != self._leading:
@@ -58,6 +63,8 @@ class Layout:
         checked = []
         for name, tensor, initial in zip(names, tensors, like, strict=True):
             shape = (cells, *initial.shape) if self.batched else (cells, initial.shape[1])
+            if isinstance(tensor, Tensor):
+                _check_dense("state", tensor)
             if not isinstance(tensor, Tensor) or tensor.shape != shape:
                 raise ArgumentError(f"`state` {name} must be a tensor of {shape}, not {_describe(tensor)}")
             if tensor.device != self.x.device:
@@ -96,9 +103,9 @@ class Layout:
 
     def _checked_lengths(self, lengths: Any) -> Tensor | None:
         steps, batch, _ = self.x.shape
-        lengths = torch.atleast_1d(torch.as_tensor(lengths, device="cpu"))
+        lengths = torch.atleast_1d(_as_tensor("lengths", lengths, CPU))
         if lengths.shape != (batch,) or (
-            batch and (lengths.is_floating_point() or lengths.dtype == torch.bool)
+            batch and (lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool)
         ):
             raise ArgumentError(f"`lengths` must be {batch} integers, one a row, not {_describe(lengths)}")
         values = lengths.tolist()
@@ -114,6 +121,38 @@ class Layout:
 def as_tuple(state: Any) -> Tensors:
     """A cell of one state may give and take a bare tensor."""
     return tuple(state) if isinstance(state, tuple | list) else (state,)
+
+
+def _check_dense(name: str, tensor: Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise ArgumentError(f"`{name}` is sparse or nested: make it a dense tensor, padded if need be")
+    check_backed((tensor,), f"`{name}`")
+
+
+def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor:
+    if isinstance(value, Tensor):
+        _check_dense(name, value)
+    try:
+        # Torch takes no array that is reversed or read-only.
+        return torch.as_tensor(value.copy() if isinstance(value, np.ndarray) else value, device=device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(
+            f"`{name}` cannot be read as numbers ({str(error).splitlines()[0]}): "
+            "give a tensor, an array or a list"
+        ) from error
+
+
+def _unpacked(name: str, packed: PackedSequence, batch_first: bool) -> tuple[Tensor, Tensor]:
+    """Torch writes out of bounds if the counts are wrong."""
+    _check_dense(name, packed.data)
+    counts = packed.batch_sizes.tolist()
+    if (
+        counts != sorted(counts, reverse=True)
+        or min(counts, default=0) < 1
+        or sum(counts) != len(packed.data)
+    ):
+        raise ArgumentError(f"the `batch_sizes` of `{name}` do not fit its data: use pack_padded_sequence")
+    return pad_packed_sequence(packed, batch_first)
 
 
 def _describe(value: Any) -> str:

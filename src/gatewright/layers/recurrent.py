@@ -11,12 +11,14 @@ from torch.nn.utils.rnn import PackedSequence
 
 from gatewright.cells import Cell, CellSpec, resolve
 from gatewright.compiler import Scanner, Tensors, recurrent_entries
+from gatewright.compiler.backing import check_backed, check_fits
 from gatewright.errors import InputError
 from gatewright.layers.arguments import Layout
 from gatewright.layers.stack import Stack
 from gatewright.layers.step import CellStep
 
 BACKENDS = ("auto", "compiled", "eager")
+_CELL_BYTES = 4096  # Python's objects, at the least.
 
 
 class Recurrent(Stack):
@@ -72,6 +74,9 @@ class Recurrent(Stack):
         for layer in range(num_layers):
             built = [spec.build(width, self.hidden_size, layer, num_layers) for _ in range(1 + bidirectional)]
             self.cells.extend(built)
+            if layer == 1:
+                size = _CELL_BYTES + sum(weight.nbytes for weight in built[0].parameters() if weight.is_cpu)
+                check_fits(size * len(built) * (num_layers - 1), f"{num_layers:,} layers", "use fewer")
             self.output_size = sum(cell.output_size for cell in built)
             if residual:
                 same = width == self.output_size
@@ -146,6 +151,7 @@ class Recurrent(Stack):
         dropped = {}
         for name, entries in self._recurrent_entries[index].items():
             weight = cell.get_parameter(name)
+            check_backed((weight,))
             thinned = weight * keep_mask(weight, weight.shape, self.weight_drop)
             dropped[name] = thinned if entries is None else thinned.where(entries.to(weight.device), weight)
         return dropped
@@ -180,8 +186,8 @@ def _first_dtype(module: Any) -> torch.dtype | None:
 
 
 def _count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-        raise InputError(f"`{name}` must be a whole number from 1 up, not {value!r}")
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) < 2**31:
+        raise InputError(f"`{name}` must be a whole number from 1 to 2^31 - 1, not {value!r}")
     return int(value)
 
 

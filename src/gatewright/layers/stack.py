@@ -9,8 +9,11 @@ from torch.nn import functional as F
 
 from gatewright.cells import Cell
 from gatewright.compiler import Scanner, Tensors
+from gatewright.compiler.backing import check_fits
 from gatewright.layers.arguments import ArgumentError, Layout
 from gatewright.layers.step import CellStep
+
+_MANY_ROWS = 4096
 
 
 class Stack(torch.nn.Module):
@@ -60,7 +63,10 @@ class Stack(torch.nn.Module):
             layout.x = layout.x.to(dtype)
         elif layout.x.dtype != dtype:
             raise ArgumentError(f"the input `x` is {layout.x.dtype} but the weights are {dtype}: convert one")
-        cells = self._all_cells()
+        cells, batch = self._all_cells(), layout.x.shape[1]
+        if batch > _MANY_ROWS and layout.x.is_cpu:
+            size = batch * sum(cells[0].state_sizes()) * len(cells) * dtype.itemsize
+            check_fits(2 * size, f"the state of {batch:,} rows", "use a smaller batch")
         inputs = (
             self._further_inputs(layout, cells[0], reset, further) if further or reset is not None else {}
         )

@@ -15,6 +15,7 @@ FEW_ROWS = 6
 # Bytes of weights that a core keeps in its own cache, and that all cores together keep in the shared one.
 OWN_CACHE, SHARED_CACHE = 768 << 10, 24 << 20
 GROUP_ROWS, CHUNK_ROWS = 64, 256
+TABLE_BYTES = 40  # For each step, while the table is being made.
 
 
 class Division(NamedTuple):

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gatewright.compiler.backing import check_fits
 from gatewright.compiler.cpu import threads
-from gatewright.compiler.cpu.division import divide
+from gatewright.compiler.cpu.division import TABLE_BYTES, divide
 from gatewright.compiler.cpu.launch import Routine, pool
 from gatewright.compiler.engine import Course, eager_noise
 from gatewright.compiler.host import Slots
-from gatewright.compiler.kernel import SIZES
-from gatewright.compiler.layout import LINE
+from gatewright.compiler.kernel import SIZES, TAPE
 from gatewright.compiler.lower import ARRAY_DTYPES, Draw, Lowered, Port
 from gatewright.compiler.plan import Plan
 from gatewright.compiler.tensors import addresses
@@ -29,6 +29,7 @@ class CpuEngine:
         self.routines = [Routine(plan.forward, sequences + len(lowered.draws), states, plan.constants)]
         if plan.backward:
             self.routines.append(Routine(plan.backward, sequences, states, plan.constants))
+        self._output_bytes = sum(port.width * SIZES[port.kernel_dtype] for port in lowered.outputs)
         self._dtype = plan.forward.dtype
         self._dense_course = lru_cache(64)(self._course)
 
@@ -41,6 +42,9 @@ class CpuEngine:
 
     def _course(self, steps: int, batch: int, lengths: Tensor | None, reverse: bool, count: int) -> Course:
         layout = self.routines[0].layout
+        rows = steps * batch if lengths is None else int(lengths.sum())
+        size = steps * (batch * self._output_bytes + TABLE_BYTES) + rows * layout.row_bytes[TAPE]
+        check_fits(size, f"{steps:,} steps of {batch:,} rows", "use shorter sequences or a smaller batch")
         division = divide(layout, steps, batch, None if lengths is None else lengths.numpy(), count)
         launches = [routine.prepare(division, steps, batch, reverse) for routine in self.routines]
         return Course(steps, batch, lengths, reverse, launches)
@@ -56,8 +60,8 @@ class CpuEngine:
         return tensor if course.lengths is None else tensor.zero_()
 
     def new_tape(self, course: Course) -> Tensor:
-        """With room for a vector that is loaded across its end."""
-        return self.new(((course.prepared[0].tape_bytes + LINE) // SIZES["f32"],), "f32")
+        """Bytes, which a hook that stores saved tensors at half precision gives back unharmed."""
+        return self.new((course.prepared[0].tape_bytes // SIZES["f32"],), "f32").view(torch.uint8)
 
     def noise(self, course: Course, draws: Sequence[Draw]) -> list[Tensor]:
         return eager_noise(course, draws)

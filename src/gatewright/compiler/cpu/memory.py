@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gatewright.compiler import forks
 from gatewright.compiler.kernel import SIZES, Accumulate, Kernel, Product
 from gatewright.compiler.layout import LINE, Regions, whole_lines
 
@@ -38,8 +39,7 @@ def _one_after_another(sizes: Sequence[int]) -> tuple[list[int], int]:
 class Block:
     def __init__(self, size: int) -> None:
         self.size = size
-        # Room to align the start, and for a vector that is loaded across the end.
-        memory = np.empty(size + 2 * LINE, np.uint8)
+        memory = np.empty(size + LINE, np.uint8)  # With room to align the start.
         self.bytes = memory[-memory.ctypes.data % LINE :]
         self.address = self.bytes.ctypes.data
 
@@ -48,6 +48,10 @@ class Pool:
     """Fresh memory costs a page fault for each page, which can take longer than the kernel's arithmetic."""
 
     def __init__(self) -> None:
+        self._empty()
+        forks.in_child(self._empty)  # Another thread may have been inside the lock.
+
+    def _empty(self) -> None:
         self._free: list[Block] = []
         self._size = 0
         self._lock = threading.RLock()  # The collector may give a block back at any moment.
