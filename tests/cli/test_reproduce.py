@@ -51,6 +51,8 @@ def test_a_run_goes_on_where_it_stopped_and_another_budget_does_not_replace_it(c
     (tmp_path / "a/small/trials/cell2-seed0.json").unlink()
     status, _, err = command("elstm", "-o", "a", "--steps=3")
     assert status == 1 and "--overwrite" in err
+    status, _, err = command("elstm", "-o", "a", "--quick", "--jobs=0")
+    assert status == 1 and "jobs" in err
     status, _, err = command("elstm", "-o", "a", "--quick")
     assert status == 0 and "3 trials, of which 2 had ended" in err
     status, _, err = command("coupled", "-o", "a", "--part=speed", "--overwrite")
@@ -65,7 +67,6 @@ def test_a_run_goes_on_where_it_stopped_and_another_budget_does_not_replace_it(c
         (["elstm", "--part=,"], "no part ''"),
         (["elstm", "--seeds=0"], "seeds"),
         (["elstm", "--steps=0", "--quick"], "steps"),
-        (["elstm", "--jobs=0"], "jobs"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_folder(command, tmp_path, arguments, words):

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gatewright.cli import options
+from gatewright.cli.compare import Jobs, Scheduler, Threads
 from gatewright.cli.output import write, write_json
 
 
@@ -28,6 +29,10 @@ def reproduce(
     steps: Annotated[int | None, Option(metavar="N", help="Updates in a trial, if not the part's.")] = None,
     bertscore_model: Annotated[str | None, Option(metavar="MODEL", help="A hub name or a folder.")] = None,
     bleurt_model: Annotated[str | None, Option(metavar="MODEL", help="A hub name or a folder.")] = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+    threads: Threads = None,
+    device: options.Device = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the parts that are run.")] = False,
     quiet: options.Quiet = False,
     json: options.Json = False,
@@ -49,6 +54,10 @@ def reproduce(
             score_options={option: model for option, model in models.items() if model},
             overwrite=overwrite,
             callback=display,
+            jobs=jobs,
+            scheduler=scheduler,
+            threads=threads,
+            device=device,
         )
     if json:
         write_json(found.values())

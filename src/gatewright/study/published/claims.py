@@ -21,6 +21,8 @@ def beats(results: Results, text: str, subject: str, rivals: Sequence[str], meas
     if measure != SPEED and measure not in results.measures and _finished(results):
         failure = results.scores[measure].failure if measure in results.scores else "it was not asked for"
         return Claim(text, "untested", f"{name_of(measure)} is not measured: {failure}.")
+    if measure == SPEED and len(results.machines) > 1:
+        return Claim(text, "untested", "The trials ran on different machines. Run this part on one.")
     values = values_by_label(results, measure)
     own = values[subject]
     if own is None:

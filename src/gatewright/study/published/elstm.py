@@ -21,7 +21,7 @@ from gatewright.training.presets import PRESETS
 
 _RIVALS = ("lstm", "slim1", "slim2", "slim3", "phased", "hyper", "gru", "depth-gated", "clockwork")
 _ACTIVATIONS = tuple(f"elstm(activation={name})" for name in ("sigmoid", "tanh", "relu"))
-_STABILISED = Variant("elstm(cap=1)", "elstm, stabilised")
+_STABILISED = Variant("elstm(cap=1)", "elstm, stabilised", {"lr": 0.25})
 _CELLS = tuple(map(Variant, (*_RIVALS, "depth-adaptive", "elstm")))
 _EVERY_VARIANT = (*_CELLS, *map(Variant, _ACTIVATIONS), _STABILISED)
 _REFERENCE = {"small": ("121.39", "115.91"), "medium": ("86.16", "82.07"), "large": ("82.62", "78.29")}
@@ -129,6 +129,7 @@ PAPER = Paper(
         "TensorFlow's tutorial.",
         "The other cells' options: the defaults of each, untuned. That leaves 5% of the units of phased open "
         "at a step, which is few for text.",
-        "Stabilised means elstm(cap=1): the output gate is at most 1. It is not the paper's cell.",
+        "Stabilised means an output gate of at most 1, elstm(cap=1), at a quarter of the published rate. "
+        "It is not the paper's cell. With the cap alone, the loss stays finite but does not settle.",
     ),
 )

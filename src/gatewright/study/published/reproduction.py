@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Executor
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ def reproduce(
     score_options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     callback: Callback | None = None,
-    executor: Executor | None = None,
+    **placement: Any,
 ) -> Reproduction:
     """Test a paper's claims, and write the report into the folder `out`.
 
@@ -48,6 +47,7 @@ def reproduce(
         seeds: in place of each part's own number. So is `steps`, for one trial.
         score_options: further keywords of `gatewright.score`, such as `bleurt_model`.
         overwrite: replace the parts that are run. The folder's other parts stay.
+        placement: `jobs`, `scheduler`, `threads`, `device` or `executor`, as for `compare`.
     """
     if name not in PAPERS:
         raise InputError(f"There is no paper {name!r}. Choose from {', '.join(PAPERS)}.")
@@ -65,8 +65,7 @@ def reproduce(
         for part, study in studies.items():
             tell(Note(f"Part {part}. {paper.parts[part].about}"))
             command = command_of(name, part, quick, seeds, steps)
-            options: dict[str, Any] = {"overwrite": overwrite, "callback": callback, "executor": executor}
-            run_study(study, folder / part, command=command, **options)
+            run_study(study, folder / part, command=command, overwrite=overwrite, callback=tell, **placement)
             found = Reproduction(paper, *_read_parts(paper, folder))
             for file, text in found.files().items():
                 write_atomically(folder / file, text.encode(errors="backslashreplace"))

@@ -141,7 +141,7 @@ def cautions(results: Results) -> list[str]:
                 f"The {word} rate tried was the best for {listed(labels)}. Wider --rates may do better."
             )
     if len(results.machines) > 1:
-        found.append("The trials ran on different machines or threads, so their speeds cannot be compared.")
+        found.append("The trials differ in machine, threads or version, so their speeds cannot be compared.")
     chance, means = plan.subject.chance, [s.mean for s in standings if s.mean is not None]
     if chance is not None and means and min(means) > _NEAR_CHANCE * chance:
         found.append(f"No cell clearly beats a model with no memory ({number(chance)}). Give more --steps.")
