@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gatewright.models.loading import load as load
     from gatewright.models.translator import Translator as Translator
     from gatewright.study import compare as compare
+    from gatewright.study.published import reproduce as reproduce
     from gatewright.training.events import DivergedError as DivergedError
     from gatewright.training.language import train as train
     from gatewright.training.translation import train_translator as train_translator
@@ -38,6 +39,7 @@ _HOMES = {
     "RNN": "layers",
     "Recurrent": "layers",
     "check": "layers.checking",
+    "reproduce": "study.published",
     "score": "metrics",
     "compare": "study",
     "export": "models.export",

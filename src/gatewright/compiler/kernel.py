@@ -93,6 +93,9 @@ class Kernel(NamedTuple):
 
     dtype: str
     backward: bool
+    sequences: int
+    states: int
+    """It is given that many sequences, and two batch tensors for each state: the first and the last."""
     arrays: tuple[Array, ...]
     begin: tuple[Stage, ...]
     before: tuple[Stage, ...]

@@ -142,6 +142,8 @@ def _kernel(
     return Kernel(
         lowered.graph.dtype,
         is_backward,
+        len(lowered.inputs) + len(lowered.outputs) + (0 if is_backward else len(lowered.draws)),
+        len(lowered.state),
         tuple(scheduler.arrays),
         (Pointwise(tuple(begin)),) if begin else (),
         scheduler.stages(BEFORE),

@@ -50,7 +50,7 @@ def trace(
     def run() -> Trace:
         copies = list(map(copy, tensors))
         module = watch.rebound(copies)
-        if any(getattr(part, hooks) for part in module.modules() for hooks in _HOOKS):
+        if has_hooks(module):
             raise CompileError("it has hooks, which must run at every step")
 
         def once(rows: int, with_backward: bool) -> Recording:
@@ -81,6 +81,10 @@ def trace(
             raise CompileError(
                 f"tracing it raised {type(error).__name__}: {error}".splitlines()[0]
             ) from error
+
+
+def has_hooks(module: Module) -> bool:
+    return any(getattr(part, hooks) for part in module.modules() for hooks in _HOOKS)
 
 
 def _compare(first: Recording, second: Recording) -> None:

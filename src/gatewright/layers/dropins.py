@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from gatewright.cells import Cell
 from gatewright.cells.lstm import lstm_update
 from gatewright.compiler import Scanner, Tensors
+from gatewright.layers import cudnn, race
 from gatewright.layers.stack import Stack
 
 _ONE_STATE_STEPS = {"GRU": torch.gru_cell, "RNN_TANH": torch.rnn_tanh_cell, "RNN_RELU": torch.rnn_relu_cell}
@@ -55,11 +56,27 @@ class _DropIn(Stack, nn.RNNBase):
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> Any:
         data = input.data if isinstance(input, PackedSequence) else input
-        if isinstance(data, Tensor) and (
-            not data.is_cpu or self._dtype() not in (torch.float32, torch.float64)
-        ):
+        if isinstance(data, Tensor) and not (self._suits_cpu() if data.is_cpu else self._beats_cudnn(input)):
             return super().forward(input, hx)
         return self._call(input, hx, None, None, False, {})
+
+    def _suits_cpu(self) -> bool:
+        return self._dtype() in (torch.float32, torch.float64)
+
+    def _beats_cudnn(self, x: Tensor | PackedSequence) -> bool:
+        """cuDNN overlaps layers and directions, which the race does not time, so it keeps those."""
+        if (
+            not isinstance(x, Tensor)
+            or x.dim() != 3
+            or not cudnn.suits(x)
+            or torch.is_autocast_enabled("cuda")
+        ):
+            return False
+        raced = self.mode in race.CELLS and len(self._cells) == 1 and not self.proj_size
+        x = x.transpose(0, 1) if self.batch_first else x
+        return raced and not race.cudnn_is_faster(
+            self.mode, x, self.hidden_size, race.CUDNN_RNN.fp32_precision
+        )
 
     def _all_cells(self) -> Sequence[Cell]:
         return self._cells

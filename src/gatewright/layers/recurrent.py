@@ -13,6 +13,7 @@ from gatewright.cells import Cell, CellSpec, resolve
 from gatewright.compiler import Scanner, Tensors, recurrent_entries
 from gatewright.compiler.backing import check_backed, check_fits
 from gatewright.errors import InputError
+from gatewright.layers import cudnn
 from gatewright.layers.arguments import Layout
 from gatewright.layers.stack import Stack
 from gatewright.layers.step import CellStep
@@ -112,7 +113,12 @@ class Recurrent(Stack):
         """What runs for each cell in the layer's present mode, and why."""
         reports: dict[str, list[str]] = {}
         for index, cell in enumerate(self._all_cells()):
-            report = self._scanner.explain(cell, self._step(()), *self._example(index), self.backend)
+            inputs, state = self._example(index)
+            report = self._scanner.explain(cell, self._step(()), inputs, state, self.backend)
+            if self.backend == "auto" and cudnn.suits(inputs["x"]) and cudnn.knows(cell):
+                report += (
+                    "\n  calls without lengths, resets, zoneout or autocast go to cuDNN where it is faster"
+                )
             layer, reverse = divmod(index, 1 + self.bidirectional)
             reports.setdefault(report, []).append(f"layer {layer}" + " reversed" * reverse)
         name = type(self.cells[0]).__name__

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from gatewright.cells import Cell
 from gatewright.compiler import Scanner, Tensors
 from gatewright.compiler.backing import check_fits
+from gatewright.layers import cudnn
 from gatewright.layers.arguments import ArgumentError, Layout
 from gatewright.layers.step import CellStep
 
@@ -46,6 +47,23 @@ class Stack(torch.nn.Module):
 
     def _drop(self, y: Tensor) -> Tensor:
         return F.dropout(y, self.dropout)
+
+    def _scan(
+        self,
+        index: int,
+        step: CellStep,
+        inputs: dict[str, Tensor],
+        state: Tensors,
+        lengths: Tensor | None,
+        reverse: bool,
+        autocast: torch.dtype | None,
+    ) -> tuple[Tensors, Tensors]:
+        cell, weights, x = self._all_cells()[index], self._weights(index), inputs["x"]
+        if self.backend == "auto" and cudnn.suits(x):
+            plain = step == CellStep() and len(inputs) == 1 and lengths is None and autocast is None
+            if plain and cudnn.takes(cell, x):
+                return cudnn.scan(cell, x, state, reverse, weights)
+        return self._scanner(cell, step, inputs, state, lengths, reverse, weights, self.backend, autocast)
 
     def _call(self, *arguments: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
@@ -128,16 +146,8 @@ class Stack(torch.nn.Module):
                     step_inputs |= {f"{name}_below": lower[name] for name in cell.below}
                 keep = all_states or (cell.below and layer + 1 < self.num_layers)
                 step = self._step(tuple(cell.state) if keep else ())
-                (y, *kept), final = self._scanner(
-                    cell,
-                    step,
-                    step_inputs,
-                    states[index],
-                    layout.lengths,
-                    bool(reverse),
-                    self._weights(index),
-                    self.backend,
-                    autocast,
+                (y, *kept), final = self._scan(
+                    index, step, step_inputs, states[index], layout.lengths, bool(reverse), autocast
                 )
                 outputs.append(y)
                 finals.append(final)
