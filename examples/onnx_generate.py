@@ -12,6 +12,8 @@ from onnx_tokens import Tokens
 
 def generate(folder, prompt="", length=200, temperature=1.0, seed=None):
     description = json.loads((folder / "export.json").read_bytes())
+    if description["kind"] != "language-model":
+        sys.exit(f"{folder} holds a {description['kind']}. Give an exported language model.")
     tokens, names = Tokens(description["tokenizer"]), description["state"]
     session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
     with np.load(folder / "initial_state.npz") as arrays:

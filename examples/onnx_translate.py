@@ -19,6 +19,8 @@ def run(session, inputs):
 
 def translate(folder, lines):
     description = json.loads((folder / "export.json").read_bytes())
+    if description["kind"] != "translator":
+        sys.exit(f"{folder} holds a {description['kind']}. Give an exported translator.")
     source, target = Tokens(description["source_tokenizer"]), Tokens(description["target_tokenizer"])
     encoder, decoder = (
         onnxruntime.InferenceSession(folder / name, providers=["CPUExecutionProvider"])

@@ -81,6 +81,12 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     home, draw, states = Path(sys.argv[1]), random.Random(0), Counter()
     torment(partial(tiny_models.train, **SETTINGS), home / "language", 50, draw, states)
-    torment(partial(tiny_translators.train, **SETTINGS | {"steps": 8, "valid_pairs": 2}), home / "translator", 8, draw, states)
+    torment(
+        partial(tiny_translators.train, **SETTINGS | {"steps": 8, "valid_pairs": 2}),
+        home / "translator",
+        8,
+        draw,
+        states,
+    )
     print(dict(states))
     assert len(states) == 3

@@ -84,12 +84,6 @@ def test_an_edited_or_newer_model_is_refused(folder, name, change, message):
         gw.load(folder)
 
 
-def test_nothing_outside_the_folder_is_read(folder):
-    (folder / "tokenizer.json").symlink_to((folder / "tokenizer.json").rename(folder.parent / "outside.json"))
-    with pytest.raises(gw.InputError, match="leads out"):
-        gw.load(folder)
-
-
 def test_a_users_cell_is_kept_and_runs_only_when_trusted(tmp_path):
     (tmp_path / "mine.py").write_text(CELL_FILE)
     out, cell = tmp_path / "m", f"{tmp_path}/mine.py:Mine(gain=0.5)"

@@ -1,6 +1,5 @@
 """How a saved model names its cell, and keeps the source of a user's own."""
 
-import ast
 import inspect
 import json
 import sys
@@ -10,6 +9,7 @@ from typing import Any
 
 from gatewright.cells import BUILT_IN, Cell, CellSpec, cell_options, resolve
 from gatewright.errors import InputError
+from gatewright.models.excerpt import needed_for
 from gatewright.models.validated import Validated
 
 SOURCE_FILE = "cell_source.py"
@@ -87,29 +87,7 @@ def source_of(spec: CellSpec) -> bytes | None:
         text = inspect.getsource(module)
     except (OSError, TypeError):
         return None
-    return _needed_for(spec.cell.__name__, text).encode() or None
-
-
-def _needed_for(name: str, text: str) -> str:
-    """The top-level definitions that `name` rests on. The rest of a script must be neither shared nor run."""
-    statements = ast.parse(text).body
-    wanted, kept = {name, "*", "annotations"}, set()
-    while found := [node for node in statements if node not in kept and _defines(node) & wanted]:
-        kept.update(found)
-        wanted |= {part.id for node in found for part in ast.walk(node) if isinstance(part, ast.Name)}
-    if not any(name in _defines(node) for node in kept):
-        return ""
-    return "\n\n".join(ast.unparse(node) for node in statements if node in kept) + "\n"
-
-
-def _defines(node: ast.stmt) -> set[str]:
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        return {(alias.asname or alias.name).partition(".")[0] for alias in node.names}
-    if isinstance(node, ast.ClassDef | ast.FunctionDef):
-        return {node.name}
-    if isinstance(node, ast.Assign | ast.AnnAssign):
-        return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    return set()
+    return needed_for(spec.cell.__name__, text).encode() or None
 
 
 def _is_plain(value: object) -> bool:

@@ -3,8 +3,8 @@
 import difflib
 import math
 import operator
-import sys
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import MISSING, Field, dataclass, field, fields
 from numbers import Integral, Real
 from types import NoneType, UnionType
@@ -74,8 +74,9 @@ def _checked(entry: Field, value: Any) -> Any:
             isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
         ):
             value = int(value)
-        elif float in kinds and isinstance(value, Real) and abs(value) <= sys.float_info.max:
-            value = float(value)
+        elif float in kinds and isinstance(value, Real):
+            with suppress(OverflowError):
+                value = float(value)
         elif tuple in kinds and isinstance(value, list):
             value = tuple(value)
     if (
