@@ -27,13 +27,13 @@ def triton_cache(tmp_path_factory):
         yield
 
 
-def compiled(rnn, precision=FULL, may_persist=True, chip=H100, capability=90):
+def compiled(rnn, precision=FULL, cautious=False, chip=H100, capability=90):
     """Every function of both kernels, with its machine code."""
     plan = rnn._scanner.compile(rnn.cells[0], rnn._step(()), *rnn._example(0)).plan
     functions = []
     gpu = SimpleNamespace(device=torch.device("cpu"), load=functions.append, **chip)
     for kernel in (plan.forward, plan.backward):
-        Routine(gpu, kernel, plan.constants, precision, may_persist)
+        Routine(gpu, kernel, plan.constants, precision, cautious)
     kernels = {function: compile_for(function, capability) for function in functions}
     for kernel in kernels.values():
         assert f".target sm_{capability}" in kernel.asm["ptx"] and kernel.asm["cubin"]
@@ -57,7 +57,7 @@ def test_a_team_meets_in_a_cooperative_launch_and_multiplies_on_tensor_cores():
 
 
 def test_the_steps_of_a_graph_compile_in_bfloat16():
-    kernels = compiled(gw.Recurrent("elman", 32, 200), BFLOAT16, may_persist=False)
+    kernels = compiled(gw.Recurrent("elman", 32, 200), BFLOAT16, cautious=True)
     assert sum(".bf16.bf16" in kernel.asm["ptx"] for kernel in kernels.values()) == 2
 
 

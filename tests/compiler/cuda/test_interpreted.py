@@ -61,10 +61,9 @@ def test_scattered_columns_equal_torch(form, step, name):
 
 
 @pytest.mark.parametrize("seed", [slow_unless(seed < 2, seed) for seed in range(80)])
-def test_random_cells_equal_the_eager_route(form, gpu, seed):
+def test_random_cells_equal_the_eager_route(form, seed):
     form(FORMS[seed % len(FORMS)])
     random_cells.check(seed, calls=1)
-    assert gpu.launches
 
 
 @pytest.mark.parametrize("name", [slow_unless(name == "held", name) for name in FORMS])

@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 import gatewright as gw
 from gatewright.compiler import backends
-from gatewright.compiler.cuda import emit, loops, maths
+from gatewright.compiler.cuda import emit, launches, maths, tiling
 
 
 def test_a_right_kernel_passes_with_random_numbers_and_leaves_the_generator_alone(gpu):
@@ -35,7 +35,7 @@ def test_a_wrong_kernel_never_reaches_the_caller(gpu, monkeypatch):
 
 def test_a_wrong_gradient_is_caught_though_weights_and_inputs_are_zero(gpu, monkeypatch):
     gpu.processors = 1
-    monkeypatch.setattr(loops, "STEPS_IN_GRAPH", 3)
+    monkeypatch.setattr(launches, "STEPS_IN_GRAPH", 3)
     monkeypatch.setitem(maths.OPERATIONS, "cos", "libdevice.cos({0}) * 1.01")
     rnn = gw.Recurrent(cell_of(lambda s, a, h: a.sin() * s.vector, gates=1), 3, 4, backend="compiled")
     for weight in rnn.parameters():
@@ -50,6 +50,7 @@ def test_a_loop_that_will_not_launch_gives_way_to_the_graph(gpu, monkeypatch):
 
     gpu.processors = 1
     monkeypatch.setattr(emit, "whole_loop", refuse)
+    monkeypatch.setattr(tiling, "WIDEST_ALONE", 0)
     rnn = gw.Recurrent("elman", 3, 4)
     with pytest.warns(UserWarning, match="slower CUDA graph.*too many blocks"):
         assert_routes_agree(rnn, torch.randn(2, 1, 3))

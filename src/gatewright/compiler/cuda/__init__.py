@@ -21,15 +21,15 @@ def equip(program: Program, arguments: Sequence[Tensor], gpu: Gpu, precision: st
         raise CompileError("it has no state, and GPU kernels are loops")
     proof = Proof(program, arguments)
     try:
-        _try(program, proof, gpu, precision, may_persist=True)
+        _try(program, proof, gpu, precision, cautious=False)
     except CompileError as error:
-        _try(program, proof, gpu, precision, may_persist=False)
+        _try(program, proof, gpu, precision, cautious=True)
         warnings.warn(f"A cell's loop runs as a slower CUDA graph, because {error}", stacklevel=2)
 
 
-def _try(program: Program, proof: Proof, gpu: Gpu, precision: str, may_persist: bool) -> None:
+def _try(program: Program, proof: Proof, gpu: Gpu, precision: str, cautious: bool) -> None:
     try:
-        engine = program.engine = GpuEngine(gpu, program.plan, precision, may_persist)
+        engine = program.engine = GpuEngine(gpu, program.plan, precision, cautious)
         holds = proof.holds(engine.precision)
     except torch.OutOfMemoryError:
         raise

@@ -1,6 +1,6 @@
 """Writes a kernel's Triton functions: one for each stage outside the loop, and the loop in either form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gatewright.compiler.cuda.code import Code, Function
@@ -9,11 +9,12 @@ from gatewright.compiler.cuda.levels import Levels, Task
 from gatewright.compiler.cuda.maths import TYPES
 from gatewright.compiler.cuda.products import multiply
 from gatewright.compiler.cuda.tile import Tile
-from gatewright.compiler.cuda.tiling import Tiling, pointwise_tiling
-from gatewright.compiler.kernel import Pointwise, Product
+from gatewright.compiler.cuda.tiling import Tiling, pointwise_tiling, sweeps_of
+from gatewright.compiler.kernel import Pointwise, Product, Stage
 
 _LENGTH = "length = tl.load(table + lengths_start + row, valid & (lengths_start > 0), steps)"
 _MOST_REGISTERS_AHEAD = 32
+BEFORE_FIRST, AFTER_LAST = "steps * 0 - 1", "steps"
 _HEADER = Parameter("header", "*i64")
 
 
@@ -45,14 +46,22 @@ def whole_loop(frame: Frame, tiling: Tiling, order: Levels, precision: str) -> F
     code = _heading(Code(), tiling, "tl.program_id(0)")
     most_early = _MOST_REGISTERS_AHEAD * 32 * tiling.warps // (tiling.rows * tiling.columns)
     tile = Tile(code, frame, tiling, order, in_loop=True, most_early=most_early)
+    first = {target: source for source, target in _copies(frame.kernel.begin)}
+    last = dict(_copies(frame.kernel.end))
     meets = tiling.team > 1 and order.meetings > 0
     meeting = ["tl.debug_barrier()"]
     if meets:
         code.add(f"counter = table + tl.program_id(1).to(tl.int64) * {COUNTER_SPACING}", "goal = steps * 0")
         meeting = [f"goal += {tiling.team}", "meet(counter, goal)"]
     with _tiles(code, tiling):
-        code.add("step = steps * 0", "time = descending * (steps - 1)", "active = valid & (time < length)")
-        state = {strip: tile.read(strip) for strip in order.carried}
+        code.add(f"step = {BEFORE_FIRST}")
+        state = {}
+        for strip in order.carried:
+            given = strip._replace(array=first[strip.array])
+            state[strip] = tile.known[strip] = code.let(tile.load(given, "valid"))
+            if strip.array in order.reread:
+                tile.store(strip, state[strip])
+        code.add("step += 1", "time = descending * (steps - 1)", "active = valid & (time < length)")
         before_first = code.place()
         with code.block("while step < steps"):
             code.add("active = valid & (time < length)", "next_time = time + 1 - 2 * descending")
@@ -64,6 +73,8 @@ def whole_loop(frame: Frame, tiling: Tiling, order: Levels, precision: str) -> F
                 _write(tile, tasks, precision)
             code.add(*(f"{state[strip]} = {value}" for strip, value in tile.new_carry.items()))
             code.add("step += 1", "time = next_time")
+        for strip, value in state.items():
+            tile.store(strip._replace(array=last[strip.array]), value)
     # What does not depend on the loop is loaded a step early, where no meeting has to wait for it.
     upcoming = "valid & (next_time >= 0) & (next_time < length)"
     for strip, name in tile.early.items():
@@ -110,6 +121,12 @@ def step_counter(frame: Frame) -> Function:
     code, step = Code(), f"header + {len(frame.parameters)}"
     code.add(f"tl.atomic_add({step}, offset)")
     return code.function([_HEADER, Parameter("offset")], 1)
+
+
+def _copies(stages: Sequence[Stage]) -> list[tuple[int, int]]:
+    """The source and the target array of each sweep, for sweeps that only copy."""
+    places = [[step.place.array for step in sweep.code if step.place] for sweep in sweeps_of(stages)]
+    return [(source, target) for source, target in places]
 
 
 def _heading(code: Code, tiling: Tiling, member: str) -> Code:

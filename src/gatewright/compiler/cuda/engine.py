@@ -16,12 +16,12 @@ from gatewright.compiler.plan import Plan
 
 
 class GpuEngine:
-    def __init__(self, gpu: Gpu, plan: Plan, precision: str, may_persist: bool) -> None:
+    def __init__(self, gpu: Gpu, plan: Plan, precision: str, cautious: bool) -> None:
         self._gpu, self._dtype = gpu, plan.forward.dtype
         self.precision = precision if self._dtype == "f32" else FULL
         with gpu.current():
             self.routines = [
-                Routine(gpu, kernel, plan.constants, self.precision, may_persist)
+                Routine(gpu, kernel, plan.constants, self.precision, cautious)
                 for kernel in (plan.forward, plan.backward)
                 if kernel
             ]

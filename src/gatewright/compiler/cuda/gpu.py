@@ -71,6 +71,8 @@ class Gpu:
     def record(self, launches: Callable[[], None]) -> Callable[[], None]:
         """A function that replays the launches as one CUDA graph."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+        recording = torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local")
+        # Torch makes tensors for its generator here, and changes them later in any mode.
+        with torch.inference_mode(False), recording:
             launches()
         return graph.replay

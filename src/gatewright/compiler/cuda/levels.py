@@ -69,7 +69,9 @@ class Levels:
                     self.carried.append(strip)
                 else:
                     self._written.setdefault(strip.array, {})[strip] = own
-        self.shares_carry = not set(carry_reads) <= set(self.carried)
+        shared = set(carry_reads) - set(self.carried)
+        self.reread |= {strip.array for strip in (self.carried if apart else shared)}
+        self.shares_carry = bool(shared)
         """Whether a step reads state that another thread wrote, so that the team meets before it."""
 
     @property

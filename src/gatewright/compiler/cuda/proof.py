@@ -61,10 +61,15 @@ class Proof:
         lengths = torch.arange(_BATCH) % (_STEPS + 1)
         courses = [Course(_STEPS, _BATCH, None, False, None), Course(_STEPS, _BATCH, lengths, True, None)]
         trained[inputs : inputs + states] = [tensor.is_floating_point() for tensor in small[inputs:][:states]]
+        premises = self._program.lowered.premises
+        built_in = premises.own_slots if premises else []
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             for nudge in (_NUDGE, 0.0):
-                arguments = [_nudged(t, nudge, index >= inputs + states) for index, t in enumerate(small)]
+                arguments = [
+                    _nudged(tensor, 0 if slot in built_in else nudge, is_weight=slot >= 0)
+                    for slot, tensor in enumerate(small, -inputs - states)
+                ]
                 for tensor, flag in zip(arguments, trained, strict=True):
                     tensor.requires_grad_(flag and self._program.plan.backward is not None)
                 cases = [self._case(course, arguments) for course in courses]

@@ -1,19 +1,17 @@
 """One kernel on a GPU: its stages, in order, and the memory that they share."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from gatewright.compiler.backends import BFLOAT16
-from gatewright.compiler.cuda import emit
 from gatewright.compiler.cuda.frame import COUNTER_SPACING, Call, Frame
-from gatewright.compiler.cuda.gpu import Gpu, Launcher
+from gatewright.compiler.cuda.gpu import Gpu
+from gatewright.compiler.cuda.launches import GraphOfSteps, OneLaunch, PointwiseLaunch
 from gatewright.compiler.cuda.levels import Levels
-from gatewright.compiler.cuda.loops import GraphOfSteps, OneLaunch
 from gatewright.compiler.cuda.outside import LargeProducts
-from gatewright.compiler.cuda.tiling import ceiling, loop_products, loop_tiling
+from gatewright.compiler.cuda.tiling import loop_products, loop_tiling, plain_tiling
 from gatewright.compiler.engine import Course
 from gatewright.compiler.host import Slots
 from gatewright.compiler.kernel import (
@@ -31,46 +29,36 @@ from gatewright.compiler.lower import DTYPES
 from gatewright.compiler.tensors import addresses
 
 
-class _Loaded(NamedTuple):
-    launch: Launcher
-    rows: int
-    every_step: bool
-
-
 class Routine:
-    """`may_persist` allows one launch for the whole loop, which is then used if the weights fit on chip."""
+    """The loop is one launch if its weights fit on chip, unless the routine is to be `cautious`."""
 
     def __init__(
-        self, gpu: Gpu, kernel: Kernel, constants: Sequence[float], precision: str, may_persist: bool
+        self, gpu: Gpu, kernel: Kernel, constants: Sequence[float], precision: str, cautious: bool
     ) -> None:
         self._kernel, self._device, self._narrow = kernel, gpu.device, precision == BFLOAT16
         tiling = loop_tiling(kernel, precision, gpu.shared_bytes)
         order = Levels(kernel, kernel.loop, tiling)
         weight_bytes = sum(stage.depth * stage.width for stage in loop_products(kernel)) * SIZES[kernel.dtype]
         resident = tiling.team <= gpu.processors or not order.meetings
-        persists = may_persist and resident and weight_bytes <= gpu.cache_bytes // 2
+        persists = not cautious and resident and weight_bytes <= gpu.cache_bytes // 2
         if not persists:
-            tiling = tiling._replace(held=False)
+            tiling = (plain_tiling(tiling) if cautious else tiling)._replace(held=False)
             order = Levels(kernel, kernel.loop, tiling, apart=True)
         self._frame = frame = Frame(kernel, tiling, order)
-        self._leading = [
-            *(self._load(gpu, stage, "steps * 0 - 1") for stage in kernel.begin),
-            *(self._load(gpu, stage) for stage in kernel.before),
-        ]
-        self._trailing = [
-            *(self._load(gpu, stage) for stage in kernel.after),
-            *(self._load(gpu, stage, "steps") for stage in kernel.end),
-        ]
+
+        def loaded(stages: Sequence[Stage]) -> list[PointwiseLaunch | Product | Accumulate]:
+            return [PointwiseLaunch(gpu, frame, one) if isinstance(one, Pointwise) else one for one in stages]
+
+        before = loaded(kernel.before)
         self.loop = (OneLaunch if persists else GraphOfSteps)(gpu, frame, tiling, order, precision)
+        self._stages: list[Product | Accumulate | Callable[..., None]] = [
+            *before,
+            self.loop,
+            *loaded(kernel.after),
+        ]
         self._weight_slots = kernel.weight_slots
         self._constants = torch.tensor(constants, dtype=torch.float64, device=gpu.device)
         self._gathers = torch.tensor(frame.gather_columns, dtype=torch.int64, device=gpu.device)
-
-    def _load(self, gpu: Gpu, stage: Stage, carry_step: str = "") -> _Loaded | Product | Accumulate:
-        if not isinstance(stage, Pointwise):
-            return stage
-        function, rows = emit.pointwise(self._frame, stage, carry_step)
-        return _Loaded(gpu.load(function), rows, every_step=not carry_step)
 
     def new_region(self, region: str, course: Course) -> Tensor:
         rows = course.batch * (2 if region == STEP else course.steps)
@@ -95,15 +83,11 @@ class Routine:
         weights = [_aligned(slots[slot]) for slot in self._weight_slots]
         arguments = [*call, *addresses(by_row, weights)]
         products = LargeProducts(self._frame, regions, slots, steps * batch, self._narrow)
-        for stage in (*self._leading, None, *self._trailing):
-            if stage is None:
-                self.loop(steps, batch, arguments)
-            elif isinstance(stage, _Loaded):
-                stage.launch(
-                    (ceiling(batch * steps if stage.every_step else batch, stage.rows), 1), *arguments
-                )
-            else:
+        for stage in self._stages:
+            if isinstance(stage, Product | Accumulate):
                 products.run(stage)
+            else:
+                stage(steps, batch, arguments)
 
     def _table(self, lengths_start: int, lengths: Tensor | None) -> Tensor:
         if lengths is not None:

@@ -75,11 +75,13 @@ class Tile:
             value = self.new_carry[strip] = self.code.let(f"tl.where(active, {value}, {self.read(strip)})")
         elif kind != CARRY and strip.array not in self.frame.unfinished:
             self.known[strip] = value
-        if kind == STEP and strip.array not in self.order.reread:
-            return
         if kind not in (CARRY, STEP, BATCH):
             # Products and the caller read the padding too.
-            value = f"tl.where(active, {value}, 0.0)"
+            self.store(strip, f"tl.where(active, {value}, 0.0)")
+        elif not self._in_loop or strip.array in self.order.reread:
+            self.store(strip, value)
+
+    def store(self, strip: Strip, value: str) -> None:
         address = self.frame.address(Place(strip.array, strip.start), writing=True)
         if strip.holding == OWN:
             self.code.add(f"tl.store({address} + column, {value}, valid & (column < {strip.width}))")

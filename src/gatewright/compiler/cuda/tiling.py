@@ -31,17 +31,14 @@ class Tiling(NamedTuple):
     rows: int
     columns: int
     warps: int
+    splits: int = 1
+    """A member of a team has too few columns to occupy its warps, so they share a product's depth."""
     held: bool = False
     """Whether a member keeps its part of the weights on chip from step to step."""
 
     @property
     def team(self) -> int:
         return ceiling(self.unit, self.columns)
-
-    @property
-    def splits(self) -> int:
-        """A member has too few columns to occupy its warps, so they share a product's depth."""
-        return self.warps if self.team > 1 else 1
 
     def cut(self, start: int, end: int) -> list[tuple[int, int]]:
         """The start and width of each strip."""
@@ -78,8 +75,13 @@ def loop_tiling(kernel: Kernel, precision: str, shared_bytes: int) -> Tiling:
     room = _room(kernel, precision, shared_bytes)
     if held <= min(room, _MOST_WEIGHTS_ALONE):
         return alone._replace(warps=min(WARPS, alone.columns // 8))
-    team = Tiling(unit, TILE, TILE, WARPS)
+    team = Tiling(unit, TILE, TILE, WARPS, splits=WARPS)
     return team._replace(held=_held_numbers(kernel, team) <= room)
+
+
+def plain_tiling(tiling: Tiling) -> Tiling:
+    """Slower, with only the commonest kind of product: a second chance if Triton fails on the first."""
+    return tiling._replace(warps=2, splits=1) if tiling.splits > 1 else tiling
 
 
 def loop_products(kernel: Kernel) -> list[Product]:

@@ -1,4 +1,4 @@
-"""The two ways to launch the loop over time."""
+"""Launches: of a pointwise stage, and of the loop over time in its two forms."""
 
 import threading
 from collections.abc import Callable
@@ -12,9 +12,20 @@ from gatewright.compiler.cuda.frame import Frame
 from gatewright.compiler.cuda.gpu import Gpu
 from gatewright.compiler.cuda.levels import Levels
 from gatewright.compiler.cuda.tiling import Tiling, ceiling
+from gatewright.compiler.kernel import Pointwise, Stage
 
 STEPS_IN_GRAPH = 8
 _MOST_TEAMS = 65535
+
+
+class PointwiseLaunch:
+    def __init__(self, gpu: Gpu, frame: Frame, stage: Stage, carry_step: str = "") -> None:
+        assert isinstance(stage, Pointwise)
+        function, self._rows = emit.pointwise(frame, stage, carry_step)
+        self._launch = gpu.load(function)
+
+    def __call__(self, steps: int, batch: int, arguments: list[int]) -> None:
+        self._launch((ceiling(steps * batch, self._rows), 1), *arguments)
 
 
 class OneLaunch:
@@ -44,16 +55,20 @@ class GraphOfSteps:
             gpu.load(emit.header_writer(frame)),
             gpu.load(emit.step_counter(frame)),
         )
+        self._begin = PointwiseLaunch(gpu, frame, frame.kernel.begin[0], emit.BEFORE_FIRST)
+        self._end = PointwiseLaunch(gpu, frame, frame.kernel.end[0], emit.AFTER_LAST)
         self._grid = (tiling.team, ceiling(2 * gpu.processors, tiling.team))
         self._recorded: dict[int, tuple[Tensor, Callable[[], None]]] = {}
         self._lock = threading.Lock()
 
     def __call__(self, steps: int, batch: int, arguments: list[int]) -> None:
+        self._begin(1, batch, arguments)
         with self._lock:
             header, advance = self._for_stream(self._gpu.stream())
             self._write_header((1, 1), header.data_ptr(), *arguments)
             for _ in range(ceiling(steps, STEPS_IN_GRAPH)):
                 advance()
+        self._end(1, batch, arguments)
 
     def _for_stream(self, stream: int | None) -> tuple[Tensor, Callable[[], None]]:
         if stream in self._recorded:
