@@ -5,6 +5,7 @@ import shutil
 import bert_score
 import pytest
 import torch
+import transformers
 from metrics.checkpoints import sentences, write_bert, write_roberta
 
 import gatewright as gw
@@ -65,6 +66,26 @@ def assert_agrees(result, expected):
 def test_agrees_with_bert_score(models, oracle, kind, layer, idf):
     expected = oracle(CANDIDATES, REFERENCES, models[kind], num_layers=layer, idf=idf)
     assert_agrees(measure(CANDIDATES, REFERENCES, models[kind], layer, idf=idf), expected)
+
+
+def test_the_hub_is_asked_only_while_the_download_is_not_whole(models, tmp_path, monkeypatch):
+    folder = shutil.copytree(models["bert"], tmp_path / "snapshot")
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda name, file: str(folder / file))
+    read, asked = transformers.AutoConfig.from_pretrained, []
+
+    def config(location, **options):
+        if location == "someone/bert":
+            asked.append(location)
+            raise OSError("no network")
+        return read(location, **options)
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", config)
+    result = measure(CANDIDATES, REFERENCES, "someone/bert")
+    assert result.lines == measure(CANDIDATES, REFERENCES, folder).lines
+    assert "model:someone/bert@" in result.signature and not asked
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(gw.GatewrightError, match=r"someone/bert \(no network\)"):
+        measure(CANDIDATES, REFERENCES, "someone/bert")
 
 
 def test_several_references_and_a_baseline_agree_with_bert_score(models, oracle, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -88,16 +89,7 @@ class Encoder:
 
     def __init__(self, checkpoint: Checkpoint, layer: int, device: torch.device) -> None:
         library = checkpoint.transformers
-        with checkpoint.opened():
-            config = library.AutoConfig.from_pretrained(checkpoint.location, trust_remote_code=False)
-            if layer > config.num_hidden_layers:
-                raise InputError(
-                    f"{checkpoint.name} has no layer {layer}: give --layer 0 to {config.num_hidden_layers}"
-                )
-            config.num_hidden_layers = layer
-            self.tokenizer = checkpoint.tokenizer(library.AutoTokenizer, truncation_side="right")
-            model = checkpoint.model(library.AutoModel, config, _UNUSED)
-        self.model = model.get_encoder() if config.is_encoder_decoder else model
+        self.tokenizer, self.model = checkpoint.load(lambda files: _load(files, layer))
         self.label, self.device = checkpoint.label(self.model, _UNUSED), device
         place(self.model, device)
         self.limit = min(self.tokenizer.model_max_length, _positions(self.model))
@@ -131,6 +123,20 @@ class Encoder:
             for row, found in zip(rows, F.normalize(states, dim=-1).cpu(), strict=True):
                 vectors[row] = found[: len(row)]
         return vectors
+
+
+def _load(checkpoint: Checkpoint, layer: int) -> tuple[Any, Any]:
+    """The tokenizer, and the model without the layers above `layer`."""
+    library = checkpoint.transformers
+    config = library.AutoConfig.from_pretrained(checkpoint.location, trust_remote_code=False)
+    if layer > config.num_hidden_layers:
+        raise InputError(
+            f"{checkpoint.name} has no layer {layer}: give --layer 0 to {config.num_hidden_layers}"
+        )
+    config.num_hidden_layers = layer
+    tokenizer = checkpoint.tokenizer(library.AutoTokenizer, truncation_side="right")
+    model = checkpoint.model(library.AutoModel, config, _UNUSED)
+    return tokenizer, model.get_encoder() if config.is_encoder_decoder else model
 
 
 def _match(

@@ -40,9 +40,7 @@ class Bleurt:
         # A BERT with one output may as well be a reranker, and nothing but its name tells them apart.
         if not checkpoint.is_folder and "bleurt" not in checkpoint.name.lower():
             raise checkpoint.refusal("by its name it is not a BLEURT checkpoint")
-        with checkpoint.opened():
-            self.model = _load_model(checkpoint)
-            self.vocabulary = _load_vocabulary(checkpoint)
+        self.model, self.vocabulary = checkpoint.load(lambda at: (_load_model(at), _load_vocabulary(at)))
         self.label = checkpoint.label(self.model)
         place(self.model, self.device)
         # The checkpoints named -128 were trained on that length, but keep BERT's 512 positions.

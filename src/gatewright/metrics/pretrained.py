@@ -1,22 +1,25 @@
 """Loading a scoring model from the Hugging Face hub or a folder. No code of the model's own ever runs."""
 
+import copy
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from gatewright.errors import GatewrightError
 from gatewright.extras import require
 
+Loaded = TypeVar("Loaded")
+
 
 class Checkpoint:
-    """The files of a model. Load from it inside `opened`, which turns any failure into one line."""
+    """The files of a model. Read them inside `load`, which turns any failure into one line."""
 
     def __init__(self, location: str | PathLike[str], metric: str) -> None:
         self.transformers = require("transformers", "metrics")
@@ -38,8 +41,20 @@ class Checkpoint:
             f"give --{self._metric.lower()}-model a hub name that you can reach, or a model's folder"
         )
 
+    def load(self, read: Callable[["Checkpoint"], Loaded]) -> Loaded:
+        """A model that was downloaded whole is read as a folder. Offline, asking the hub takes minutes."""
+        with self._opened():
+            hub = require("huggingface_hub", "metrics")
+            config = None if self.is_folder else hub.try_to_load_from_cache(self.location, "config.json")
+            if isinstance(config, str):
+                local = copy.copy(self)
+                local.location, local.is_folder = str(Path(config).parent), True
+                with suppress(GatewrightError), local._opened():
+                    return read(local)
+            return read(self)
+
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def _opened(self) -> Iterator[None]:
         """Hide transformers' reports on layers left out on purpose. Downloads keep their bars."""
         logging, hub = self.transformers.logging, require("huggingface_hub.utils", "metrics")
         verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -9,7 +9,7 @@ import numpy as np
 
 from gatewright.errors import InputError
 from gatewright.text.limits import check_range
-from gatewright.text.reader import BLOCK_BYTES, normalize, split_lines
+from gatewright.text.reader import BLOCK_BYTES, join_lines, normalize, split_lines
 from gatewright.text.spool import Spool
 
 _STATISTICS_BYTES = 1 << 22
@@ -121,31 +121,23 @@ def split_text(text: Text, share: float = 0.1, most: int = 200_000) -> tuple[Tex
 def _split_items(text: Text, share: float) -> tuple[Text, Text] | None:
     """Choose items by their hash: lists are often sorted, and an item's copies must stay on one side."""
     sampled = split_lines(text.sample(_STATISTICS_BYTES // 4), "the text")
-    hashes = np.unique(np.fromiter((_hash(line.encode()) for line in sampled), np.int64))
+    hashes = np.unique(np.fromiter(map(_hash, sampled), np.int64))
     if len(hashes) < 2:
         return None
     threshold = int(hashes[max(int(len(hashes) * share), 1)])
-    held_out: list[bytes] = []
+    held_out: list[str] = []
 
-    def kept() -> Iterator[bytes]:
-        lines = bytearray()
+    def kept() -> Iterator[str]:
         for line in text.lines():
-            item = line.encode()
-            if _hash(item) < threshold:
-                held_out.append(item + b"\n")
+            if _hash(line) < threshold:
+                held_out.append(line)
             else:
-                lines += item + b"\n"
-            if len(lines) > BLOCK_BYTES:
-                yield bytes(lines)
-                lines.clear()
-        yield bytes(lines)
+                yield line
 
-    train, valid = Spool(kept()), Spool([b"".join(held_out)])
-    if not (train.size and valid.size):
-        return None
-    return Text(train, 0, train.size, items=True), Text(valid, 0, valid.size, items=True)
+    train, valid = (Text.from_blocks(join_lines(lines), items=True) for lines in (kept(), held_out))
+    return (train, valid) if train.size and valid.size else None
 
 
-def _hash(item: bytes) -> int:
+def _hash(item: str) -> int:
     # A CRC is linear in its input; the multiplication scatters items that differ by little.
-    return zlib.crc32(item) * 0x9E3779B1 & 0xFFFFFFFF
+    return zlib.crc32(item.encode()) * 0x9E3779B1 & 0xFFFFFFFF

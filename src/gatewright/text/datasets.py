@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -73,6 +73,14 @@ def parse_name(source: str, split: str = "train") -> tuple[str, str]:
     if named_split and named_split not in splits:
         raise InputError(f"{name} has no split {named_split!r}: choose from {', '.join(splits)}")
     return name, named_split or (split if split in splits else "valid")
+
+
+def standard_valid(names: Sequence[object]) -> str | None:
+    """The validation part that goes with a source, if the source is a data set's training part."""
+    if len(names) != 1 or not names_dataset(names[0]):
+        return None
+    name, split = parse_name(str(names[0]))
+    return f"{name}:valid" if split == "train" else None
 
 
 def dataset_files(source: str) -> list[Path]:

@@ -37,14 +37,15 @@ def read_table(
     """The source and target of each row, and notes on what was chosen and what was dropped."""
     if is_json(path):
         raise InputError(f"{path} is JSON: give pairs as a CSV or TSV file, or as two aligned files")
-    rows = [[cell.strip() for cell in row] for row in read_rows(path, encoding)]
+    rows = [list(map(str.strip, row)) for row in read_rows(path, encoding)]
     if not rows:
         return [], []
     named = [] if columns is None else _two(columns)
     titles = 0 if header is False else _count_titles(rows, named)
     del rows[:titles]
     width, labels = Counter(map(len, rows)).most_common(1)[0][0], len(rows[0])
-    rows = [row + [""] * (max(width, labels) - len(row)) for row in rows]
+    widest = max(width, labels)
+    rows = [row if len(row) >= widest else row + [""] * (widest - len(row)) for row in rows]
     first, sample = rows[0], rows[1 :: len(rows) // _SAMPLED_ROWS + 1]
     if header is None:
         header = not all(map(str.isdecimal, named)) or _is_header(first, sample)

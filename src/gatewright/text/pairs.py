@@ -1,14 +1,16 @@
 """Sentence pairs: from two aligned files, a table, a data set or a list."""
 
 import hashlib
+import heapq
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from gatewright.errors import InputError
-from gatewright.text.datasets import dataset_pairs, names_dataset, parse_name
+from gatewright.text.datasets import dataset_pairs, names_dataset, parse_name, standard_valid
 from gatewright.text.pair_tables import Columns, read_table
 from gatewright.text.reader import are_aligned, normalize
 from gatewright.text.tables import is_table, read_sentences
@@ -42,8 +44,7 @@ class Pairs:
         return hashlib.sha256("\n".join(self.sources + self.targets).encode()).hexdigest()
 
     def where(self, wanted: Sequence[bool]) -> "Pairs":
-        places = [place for place, keep in enumerate(wanted) if keep]
-        return Pairs([self.sources[place] for place in places], [self.targets[place] for place in places])
+        return Pairs(list(compress(self.sources, wanted)), list(compress(self.targets, wanted)))
 
 
 Name = str | PathLike[str]
@@ -90,7 +91,6 @@ def read_pair_corpus(
     source: PairSource, valid: PairSource | None = None, options: PairOptions = _DEFAULTS
 ) -> tuple[Pairs, Pairs]:
     """Training and validation pairs: as given, else a data set's standard split, else an automatic one."""
-    names = _names(source)
     # If only one of the two is a table, the columns are its own.
     chooser = any(map(_is_table, (source, valid)))
     for_train, for_valid = (
@@ -98,18 +98,17 @@ def read_pair_corpus(
         for each in (source, valid)
     )
     train = read_pairs(source, for_train)
-    if valid is None and len(names) == 1 and names_dataset(names[0]):
-        name, split = parse_name(str(names[0]))
-        valid = name if split == "train" else None
+    valid = standard_valid(_names(source)) if valid is None else valid
     return split_pairs(train) if valid is None else (train, read_pairs(valid, for_valid, "valid"))
 
 
 def split_pairs(pairs: Pairs, share: float = 0.1, most: int = 1000) -> tuple[Pairs, Pairs]:
     """The rest, and the held-out pairs. All translations of one sentence stay on one side."""
-    distinct = sorted(set(pairs.sources), key=lambda text: hashlib.sha256(text.encode()).digest())
+    distinct = set(pairs.sources)
     if len(distinct) < 2:
         raise InputError("one sentence is too few to train and validate on: give more pairs, or --valid")
-    held = set(distinct[: max(1, min(round(share * len(distinct)), most))])
+    count = max(1, min(round(share * len(distinct)), most))
+    held = set(heapq.nsmallest(count, distinct, key=lambda text: hashlib.sha256(text.encode()).digest()))
     rest = pairs.where([source not in held for source in pairs.sources])
     return replace(rest, notes=pairs.notes), pairs.where([source in held for source in pairs.sources])
 

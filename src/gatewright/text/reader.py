@@ -37,6 +37,8 @@ def normalize(text: str) -> str:
     """Give a string the form in which files are read."""
     if not isinstance(text, str):
         raise InputError(f"expected text and got {type(text).__name__}: give a string")
+    if text.isascii() and "\r" not in text:
+        return text
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -103,6 +105,19 @@ def split_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
             yield from rest
     if length:
         yield "".join(parts)
+
+
+def join_lines(lines: Iterable[str]) -> Iterator[str]:
+    """Lines, each with its end, as blocks."""
+    batch: list[str] = []
+    length = 0
+    for line in lines:
+        batch += (line, "\n")
+        length += len(line) + 1
+        if length > BLOCK_BYTES:
+            yield "".join(batch)
+            batch, length = [], 0
+    yield "".join(batch)
 
 
 def are_aligned(files: Sequence[Sequence[str]]) -> bool:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gatewright.errors import InputError
 from gatewright.text.corpus import Text, split_text
-from gatewright.text.datasets import DATASETS, dataset_files, names_dataset, parse_name
-from gatewright.text.reader import BLOCK_BYTES, STANDARD_INPUT, normalize, read_blocks
+from gatewright.text.datasets import DATASETS, dataset_files, names_dataset, parse_name, standard_valid
+from gatewright.text.reader import STANDARD_INPUT, join_lines, normalize, read_blocks
 from gatewright.text.tables import is_table, read_column
 
 Source = str | PathLike[str] | Text | Iterable[str | PathLike[str]]
@@ -62,10 +62,7 @@ def read_corpus(
 ) -> tuple[Text, Text]:
     """Training and validation text: as given, else a data set's standard split, else an automatic one."""
     train = read_text(source, options)
-    names = _names(source) or []
-    if valid is None and len(names) == 1 and names_dataset(names[0]):
-        name, split = parse_name(str(names[0]))
-        valid = name if split == "train" else None
+    valid = standard_valid(_names(source) or []) if valid is None else valid
     if valid is None:
         return split_text(train)
     return train, read_text(valid, replace(options, lines=train.items), "valid")
@@ -166,20 +163,8 @@ def _ended(blocks: Iterable[str]) -> Iterator[str]:
         yield "".join(blank).partition("\n")[0] + "\n"
 
 
-def _joined(lines: Iterable[str]) -> Iterator[str]:
-    batch: list[str] = []
-    length = 0
-    for line in lines:
-        batch += (line, "\n")
-        length += len(line) + 1
-        if length > BLOCK_BYTES:
-            yield "".join(batch)
-            batch, length = [], 0
-    yield "".join(batch)
-
-
 def _as_items(lines: Iterable[str]) -> Text:
-    return Text.from_blocks(_joined(filter(None, map(str.strip, lines))), items=True)
+    return Text.from_blocks(join_lines(filter(None, map(str.strip, lines))), items=True)
 
 
 def _read_entries(entries: Iterable[object], lines: bool | None) -> Text:
@@ -193,7 +178,7 @@ def _read_entries(entries: Iterable[object], lines: bool | None) -> Text:
             lead += len(text) if "\n" in text.strip() else -len(text)
             yield text.replace("\n", "\0")
 
-    text = Text.from_blocks(_joined(marked()))
+    text = Text.from_blocks(join_lines(marked()))
     if lines or (lines is None and lead <= 0):
         return _as_items(line.replace("\0", " ") for line in text.lines())
     return Text.from_blocks(_ended(block.replace("\0", "\n") for block in text.blocks()))

@@ -13,7 +13,7 @@ import numpy as np
 
 from gatewright.errors import InputError
 from gatewright.text.limits import check_range
-from gatewright.text.reader import normalize
+from gatewright.text.reader import join_lines, normalize
 
 TOKEN_KINDS = ("char", "pair", "word", "whitespace", "bpe")
 END = 0  # Ends a line, and so also starts the next one.
@@ -90,9 +90,12 @@ class Tokenizer(ABC):
 
     def encode_lines(self, lines: Iterable[str]) -> list[np.ndarray]:
         """The ids of each line, without END."""
-        ids = self.encode("".join(line.replace("\n", " ").replace("\r", " ") + "\n" for line in lines))
-        ends = np.flatnonzero(ids == END).tolist()
-        return [ids[start + 1 : stop] for start, stop in zip([-1, *ends], ends, strict=False)]
+        encoded: list[np.ndarray] = []
+        for block in join_lines(line.replace("\n", " ").replace("\r", " ") for line in lines):
+            ids = self.encode(block)
+            ends = np.flatnonzero(ids == END).tolist()
+            encoded += [ids[start + 1 : stop] for start, stop in zip([-1, *ends], ends, strict=False)]
+        return encoded
 
     def encode_prompt(self, text: str) -> Prompt:
         """Encode text that is to be continued.
