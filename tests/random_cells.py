@@ -31,10 +31,17 @@ ALONG_THE_ROW = [
     *("{a}.softmax(-1)", "{a}.log_softmax(1)", "{a} - {a}.mean(-1, keepdim=True)", "{a}.cumsum(1) / {n}"),
     *("F.layer_norm({a}, [{n}], eps=0.1)", "F.rms_norm({a}, [{n}], eps=0.1)", "F.normalize({a} + 0.23)"),
     *("{a}.flip(1)", "{a}.roll(1, 1)", "{a}.flip(1).cumsum(1).flip(1) / {n}"),
+    *(
+        "{a}.cos().cumprod(1)",
+        "{a}[:, torch.arange({n}) * 6 % {n}]",
+        "{a}.index_fill(1, torch.tensor([0]), 2)",
+    ),
+    "{a}.index_add(1, torch.arange({n}) // 3, {a}.tanh())",
 ]
 REDUCTIONS = [
     *("{a}.mean(1, True)", "{a}.sum(-1)[:, None] / {n}", "{a}.amax(1, True)", "{a}.logsumexp(1, True)"),
     *("{a}.var(1, False, True)", "({a} + 0.29).norm(dim=1, keepdim=True) / {n}", "{a}[:, -1:]"),
+    "{a}.cos().prod(1, True)",
 ]
 BINARY = [
     *("{a} + {b}", "{a} - {b}", "{a} * {b}.tanh()", "{a}.sigmoid() * {b}", "{a} / (1 + {b} * {b})"),
@@ -44,6 +51,7 @@ BINARY = [
 ON_HEADS = [
     *("{a}.softmax(-1)", "{a}.softmax(1)", "{a} - {a}.mean(1, True)", "{a} * {a}.sum(2, True).tanh()"),
     *("{a}.mT", "({a} @ {a}.mT).softmax(-1) @ {a}", "{a}.cumsum(1).tanh()"),
+    *("{a}.cumsum(2).tanh()", "{a} - {a}.amax(2, True)", "{a}.roll(1, 2)", "{a}.mT.softmax(-1)"),
 ]
 WIDTHS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65]
 
@@ -164,7 +172,7 @@ class _Writer:
     def heads(self):
         a = self.value()
         width = self.widths[a]
-        count = self.pick([count for count in range(1, 5) if width % count == 0])
+        count = self.pick([count for count in range(1, 34) if width % count == 0])
         split, size = f"{a}.unflatten(1, ({count}, -1))", width // count
         if self.chance(0.2):
             text = f"{split} @ {self.weight(size, size)}"
@@ -175,10 +183,11 @@ class _Writer:
         self.let(f"({text}).flatten(1)", width)
 
     def outer(self):
-        rows, columns = self.pick([2, 3, 5, 14]), self.pick([2, 4, 17])
+        rows, columns = self.pick([2, 3, 5, 14, 33]), self.pick([2, 4, 12, 17])
         a, b = self.fitted(rows), self.fitted(columns)
         matrix = f"({a}[:, :, None] * {b}[:, None] + {self.weight(rows, columns)}).tanh()"
         forms = [("flatten(1)", rows * columns), ("mean(1)", columns), ("mean(2)", rows)]
+        forms.append((f"mT.matmul({a}[..., None])[..., 0] / {rows}", columns))
         form, width = self.pick([*forms, (f"bmm({b}[..., None])[..., 0]", rows)])
         self.let(f"{matrix}.{form}", width)
 
@@ -192,14 +201,16 @@ class _Writer:
 
 
 _MOVES = {"product": 4, "unary": 4, "binary": 7, "along_the_row": 2, "reduction": 1.5, "norm": 0.5}
-_MOVES |= {"join": 1.5, "gates": 1.5, "columns": 1.5, "heads": 1, "outer": 0.5}
+_MOVES |= {"join": 1.5, "gates": 1.5, "columns": 1.5, "heads": 1.5, "outer": 1}
 
 
-def random_source(random):
+def random_source(random, further_input=True):
     """The text of a class called `Drawn`, whose sizes are its own."""
     writer = _Writer(random)
     states = [f"s{index}" for index in range(random.randint(1, 4))]
-    inputs = {"x": random.choice(WIDTHS)} | ({"extra": random.choice(WIDTHS)} if writer.chance(0.2) else {})
+    inputs = {"x": random.choice(WIDTHS)} | (
+        {"extra": random.choice(WIDTHS)} if writer.chance(0.2) and further_input else {}
+    )
     writer.widths = {name: random.choice(writer.sizes) for name in states} | inputs
     for move in random.choices(list(_MOVES), _MOVES.values(), k=random.randint(1, 14)):
         getattr(writer, move)()
@@ -217,6 +228,7 @@ def random_source(random):
 class Drawn(gw.Cell):
     state, output = {tuple(states)}, {"y" if separate else random.choice(states)!r}
     inputs, input_widths = {tuple(inputs)[1:]}, {inputs}
+    {f"output_size = {writer.widths[output]}" * separate}
 
     def __init__(self, input_size, hidden_size):
         {body(["super().__init__(input_size, hidden_size)", *weights])}

@@ -1,3 +1,4 @@
+import memory_cells
 import pytest
 import torch
 from literature import CELLS
@@ -5,6 +6,9 @@ from reference import assert_near, assert_routes_agree, perturb, results, warmed
 
 import gatewright as gw
 from gatewright.cells import BUILT_IN
+from gatewright.compiler.program import Program
+from gatewright.compiler.watch import Watch
+from gatewright.layers.step import CellStep
 
 OPTIONS = [
     "elman(activation=relu)",
@@ -26,6 +30,36 @@ def test_output_and_every_gradient_equal_the_eager_route_in_float64(cell):
     rnn = perturb(gw.Recurrent(cell, 5, 12).double())
     x = torch.randn(6, 9, 5, dtype=torch.float64)
     assert_routes_agree(rnn, x, warmed_state(rnn, x))
+
+
+QUICK = ("GatedDeltaNet", "Mamba", "SparseReservoir", "FrozenNormLSTM")
+
+
+@pytest.mark.parametrize(
+    ("cell", "units"),
+    [
+        pytest.param(cell, units, marks=[] if cell.__name__ in QUICK and units == 20 else pytest.mark.slow)
+        for cell in memory_cells.CELLS
+        for units in (8, 20, 76)
+    ],
+    ids=name_of,
+)
+def test_cells_with_structured_memory_equal_the_eager_route(cell, units):
+    rnn = perturb(gw.Recurrent(cell, 5, units).double())
+    x = torch.randn(4, 3, 5, dtype=torch.float64)
+    assert_routes_agree(rnn, x, warmed_state(rnn, x), tolerance=1e-9)
+
+
+@pytest.mark.parametrize("cell", [memory_cells.LiquidTimeConstant, memory_cells.Plastic], ids=name_of)
+def test_the_code_for_a_matrix_of_synapses_does_not_grow_with_it(cell):
+    def operations(units):
+        watch, x = Watch(cell(5, units)), torch.ones(1, 2, 5)
+        state = tuple(watch.module.initial_state(x[0]))
+        plan = Program(watch, watch.tensors, CellStep(), {"x": x}, state, True).plan
+        stages = plan.forward.stages + plan.backward.stages
+        return sum(len(sweep.code) for stage in stages for sweep in getattr(stage, "sweeps", ()))
+
+    assert operations(128) < 1.5 * operations(64) < 2000
 
 
 @pytest.mark.parametrize("cell", BUILT_IN)

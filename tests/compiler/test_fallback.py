@@ -32,6 +32,12 @@ class ClippedGradient(torch.autograd.Function):
         return gradient.clamp(-0.1, 0.1)
 
 
+class AveragedGradient(ClippedGradient):
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / len(gradient)
+
+
 REFUSED = {
     "`sort` is not among": lambda s, a, b, h: a.sort(-1).values,
     "`bool` turns a tensor into a Python value": lambda s, a, b, h: a if b[0, 0] > -100 else b,
@@ -48,6 +54,9 @@ REFUSED = {
     "trains a tensor that is no attribute": lambda s, a, b, h: a * OUTSIDE,
     "draws numbers that all rows share": lambda s, a, b, h: a @ F.dropout(s.matrix),
     "depends on a weight's values": lambda s, a, b, h: a * s.vector[s.vector > 0.6].sum(),
+    "depends on the input or the state": lambda s, a, b, h: s.matrix[a.argmax(1)],
+    "`native_batch_norm` is not": lambda s, a, b, h: F.batch_norm(a, None, None, training=True),
+    "`div` depends on the batch size": lambda s, a, b, h: AveragedGradient.apply(a),
     "as another dtype": lambda s, a, b, h: a * (b.detach().view(torch.int32) < -5),
     "or sign": lambda s, a, b, h: torch._neg_view(a).tanh(),
     "is applied to a sum over the batch": lambda s, a, b, h: a @ ClippedGradient.apply(s.matrix),

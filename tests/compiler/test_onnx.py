@@ -1,13 +1,17 @@
 """Traced steps as ONNX graphs, run in onnxruntime and compared with the eager loop."""
 
+from random import Random
+
+import memory_cells
 import onnx
 import onnxruntime
 import pytest
 import torch
-from compiler.test_operations import BINARY, SCATTERED, STEPS, UNARY
+from compiler.test_operations import SCATTERED, STEPS
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from literature import CELLS, CfC
+from random_cells import layer_of, random_source
 from reference import assert_near, cell_of, perturb
 
 import gatewright as gw
@@ -53,7 +57,7 @@ def run(graph, x, state):
 
 
 def assert_equals_torch(cell, dtype, tolerance, steps=4, batch=3, reverse=False, state=None):
-    x = torch.randn(steps, batch, 5, dtype=dtype)
+    x = torch.randn(steps, batch, cell.input_size, dtype=dtype)
     state = state or eager.scan(cell, CellStep(), {"x": x.flip(0)}, tuple(cell.initial_state(x[0])))[1]
     outputs, last = eager.scan(cell, CellStep(), {"x": x}, state, None, reverse)
     results, expected = run(graph_of(cell, x, state, reverse=reverse), x, state), [*outputs, *last]
@@ -85,7 +89,7 @@ def test_cell_equals_torch(cell, dtype, tolerance):
 def test_each_way_of_writing_a_step_equals_torch_in_float64(name):
     units = 12 if name in STEPS else 40
     cell = build(cell_of((STEPS | SCATTERED)[name]), units, torch.float64)
-    tolerance = 1e-6 if name in ("gelu", "circular") else 1e-9  # erf and atan run in float32
+    tolerance = 1e-6 if name == "gelu" or "circular" in name else 1e-9  # erf and atan run in float32
     assert_equals_torch(cell, torch.float64, tolerance, state=(torch.randn(3, units).double(),))
 
 
@@ -115,21 +119,17 @@ def test_integer_and_truth_states_keep_their_dtypes():
 
 
 @settings(max_examples=25, phases=[Phase.generate])
-@given(
-    st.lists(st.tuples(st.sampled_from(UNARY), st.sampled_from(BINARY), st.integers(0, 9)), max_size=8),
-    st.integers(1, 6),
-    st.integers(1, 9),
-    st.booleans(),
-)
-def test_random_cells_equal_torch_at_any_shape_in_both_directions(moves, steps, batch, reverse):
-    def equations(cell, a, b, h):
-        values = [a, b, h]
-        for unary, binary, other in moves:
-            values.append(binary(unary(cell, values[-1]), values[other % len(values)]))
-        return values[-1].tanh()
+@given(st.integers(0, 2**32), st.integers(1, 6), st.integers(1, 9), st.booleans())
+def test_random_cells_equal_torch_at_any_shape_in_both_directions(seed, steps, batch, reverse):
+    cell = layer_of(random_source(Random(seed), further_input=False)).double().cells[0]
+    state = tuple(torch.randn(batch, width).double() for width in cell.state_sizes())
+    assert_equals_torch(cell, torch.float64, 1e-5, steps, batch, reverse, state)  # Some use erf.
 
-    cell, state = build(cell_of(equations), 9, torch.float64), (torch.randn(batch, 9).double(),)
-    assert_equals_torch(cell, torch.float64, 1e-9, steps, batch, reverse, state)
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", memory_cells.CELLS, ids=lambda cell: cell.__name__)
+def test_cells_with_structured_memory_equal_torch(cell):
+    assert_equals_torch(build(cell, 20), torch.float32, 1e-4)
 
 
 def test_the_gates_share_one_product_in_the_loop_and_one_before_it():

@@ -127,6 +127,16 @@ STEPS = {
         a * ((z := torch.complex(s.vector, -2 * s.vector).exp()) * z.conj()).real + b * z.conj().imag + z.imag
     ),
     "a long chain": lambda s, a, b, h: reduce(lambda a, _: 0.999 * a, range(1200), a).roll(6, 1),
+    "inverse circular": lambda s, a, b, h: torch.atan2(a, b) + (a / 9).asin() * (b / 9).acos(),
+    "products with zeros": lambda s, a, b, h: a.relu().cumprod(1) + heads(b.relu()).prod(1).repeat(1, 3),
+    "masks": lambda s, a, b, h: (
+        a.index_put((b < 0,), a.new_tensor(0.3)) * (b > 0.9).any(1, True) + (b > -1).all(1)[:, None]
+    ),
+    "fixed indices": lambda s, a, b, h: (
+        a[:, [3, 3, *range(10)]].scatter_add(1, torch.tensor([[1, 1, 5]]).expand(len(a), -1), b[:, :3])
+        * s.vector[torch.arange(12) // 2]
+        + heads(b)[..., :3].diagonal(0, 1, 2).diag_embed().sum(1).repeat(1, 4)
+    ),
     "identity": lambda s, a, b, h: h,
 }
 

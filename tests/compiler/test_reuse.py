@@ -83,6 +83,20 @@ def test_changes_after_the_first_call_take_effect(monkeypatch):
         assert_routes_agree(rnn, torch.randn(3, 2, 3))
 
 
+def test_indices_and_masks_that_change_after_the_first_call_take_effect():
+    rnn = gw.Recurrent(cell_of(lambda s, a, b, h: a[:, s.order] * s.vector[s.mask].sum()), 3, 4)
+    cell = rnn.cells[0]
+    cell.register_buffer("order", torch.tensor([2, 0, 1, 3]))
+    cell.mask = torch.tensor([True, False, True, False])
+    for change in (lambda: None, lambda: cell.order.data[:2].fill_(1), lambda: cell.mask.fill_(True)):
+        change()
+        assert_routes_agree(rnn, torch.randn(3, 2, 3))
+    cell.order[0] = 4
+    rnn.backend = "auto"
+    with pytest.raises(IndexError):
+        rnn(torch.randn(3, 2, 3))
+
+
 DAMAGE = {
     "cut": lambda entry: entry.write_bytes(entry.read_bytes()[:-3]),
     "emptied": lambda entry: entry.write_bytes(b""),

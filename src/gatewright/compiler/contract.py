@@ -10,8 +10,10 @@ import numpy as np
 
 from gatewright.compiler.graph import UPSTREAM, Matrix, Node, total_width
 from gatewright.compiler.record import View
-from gatewright.compiler.symbols import ROW_MASK, Algebra, Names, Symbol, names_of, row_axis
+from gatewright.compiler.symbols import MOST_RUNS, ROW_MASK, Algebra, Names, Symbol, names_of, row_axis
 from gatewright.errors import CompileError
+
+_LEAST_STRETCH = 4
 
 
 class Weight(Symbol):
@@ -66,12 +68,33 @@ def reduced(op: str, x: Symbol, dims: Sequence[int] | int | None, keepdim: bool 
         parts = [graph.along_row(op, graph.spread(combined(same), width)) for width, same in by_width.items()]
         return names_of(combined(parts), 1)
 
-    if names.shape[-1] * algebra.rows < prod(kept):
-        terms = (Symbol(algebra, names[..., index]) for index in range(names.shape[-1]))
-        result = reduce(lambda a, b: a.apply(pairwise, b), terms).names
-    else:
+    count = _vector_count(algebra, names)
+    if count <= MOST_RUNS and names.shape[-1] >= count:
         result = algebra.each_vector(names, 1, of_vector).names[..., 0]
+    else:
+        result = _folded(pairwise, Symbol(algebra, names)).names
     return Symbol(algebra, np.expand_dims(result, axes) if keepdim else result)
+
+
+def _folded(op: str, x: Symbol) -> Symbol:
+    """Reduces many vectors at once along the last axis, by laying stretches of them over each other."""
+    size = x.shape[-1]
+    if size <= MOST_RUNS:
+        terms = [Symbol(x.algebra, x.names[..., index]) for index in range(size)]
+    else:
+        names, stretch = x.stored().names, max(size // MOST_RUNS, _LEAST_STRETCH)
+        *whole, rest = (
+            Symbol(x.algebra, part) for part in np.split(names, range(stretch, size + 1, stretch), -1)
+        )
+        shorter = reduce(lambda a, b: a.apply(op, b), whole)
+        terms = [_folded(op, part) for part in (shorter, rest) if part.shape[-1]]
+    return reduce(lambda a, b: a.apply(op, b), terms)
+
+
+def _vector_count(algebra: Algebra, names: Names) -> int:
+    """How many vectors along the last axis each row of the batch has."""
+    batched = row_axis(names) is not None or names.shape[:-1][:1] == (algebra.rows,)
+    return prod(names.shape[:-1]) // (algebra.rows if batched else 1)
 
 
 def summed(x: Symbol, dims: Sequence[int] | int | None = None, keepdim: bool = False) -> Symbol | Total:
@@ -108,7 +131,13 @@ def cumulative(x: Symbol, dim: int) -> Symbol:
             parts.append(names_of(running, piece.width)[::direction])
         return np.concatenate(parts)
 
-    result = algebra.each_vector(np.moveaxis(x.names, dim, -1), x.shape[dim], of_vector)
+    result, size = x.moved(lambda names: np.moveaxis(names, dim, -1)), x.shape[dim]
+    if _vector_count(algebra, result.names) <= MOST_RUNS:
+        result = algebra.each_vector(result.names, size, of_vector)
+    else:
+        for reach in (1 << power for power in range((size - 1).bit_length())):
+            result = result.stored()
+            result += result.padded([reach, -reach], 0)
     return result.moved(lambda names: np.moveaxis(names, -1, dim))
 
 
@@ -127,6 +156,8 @@ def matmul(a: Symbol, b: Symbol) -> Symbol | Total:
 
 def _times_weight(names: Names, weight: View, algebra: Algebra) -> Symbol:
     width = weight.shape[-1]
+    if _vector_count(algebra, names) > MOST_RUNS:
+        names = Symbol(algebra, names).stored().names
 
     def times(names: Names, offset: int) -> Names:
         matrix = Matrix(weight.slot, offset, *weight.strides[-2:])
@@ -146,6 +177,8 @@ def _times_weight(names: Names, weight: View, algebra: Algebra) -> Symbol:
 
 def _outer_sum(a: Symbol, b: Symbol) -> Total:
     algebra = a.algebra
+    if prod(a.shape[:-2]) * a.shape[-1] > MOST_RUNS * algebra.rows:
+        a, b = a.stored(), b.stored()
     left, right = a.names.reshape(-1, *a.shape[-2:]), b.names.reshape(-1, *b.shape[-2:])
     left_rows, right_rows = (left & ROW_MASK).max(axis=(0, 1)), (right & ROW_MASK).max(axis=(0, 2))
     if left_rows.any() and right_rows.any() and (left_rows != right_rows).any():

@@ -79,11 +79,21 @@ class Graph:
     def counting(self, width: int, dtype: str) -> Node:
         return self._make("count", (), width, dtype)
 
+    def join(self, pieces: Sequence[Node]) -> Node:
+        """The pieces side by side in memory. Slices of it are loaded, and not pushed down."""
+        if len(pieces) == 1 and pieces[0].op == "join":
+            return pieces[0]
+        dtype = max(piece.dtype for piece in pieces)
+        return self._make("join", tuple(self.cast(p, dtype) for p in pieces), total_width(pieces), dtype)
+
     def gather(self, sources: Sequence[Node], columns: tuple[int, ...]) -> Node:
         """`columns` count through the sources, side by side."""
-        dtype = max(source.dtype for source in sources)
-        joined = self._make("join", tuple(self.cast(s, dtype) for s in sources), total_width(sources), dtype)
-        return self._make("gather", (joined,), len(columns), dtype, columns)
+        if len(sources) == 1 and sources[0].op == "gather":
+            sources, columns = sources[0].args, tuple(map(sources[0].detail.__getitem__, columns))
+        joined = self.join(sources)
+        if columns == tuple(range(joined.width)):
+            return joined
+        return self._make("gather", (joined,), len(columns), joined.dtype, columns)
 
     def cast(self, node: Node, dtype: str) -> Node:
         if node.dtype == dtype:

@@ -1,5 +1,6 @@
 """Sorts a recording into work on rows, which becomes a graph, and work on weights, which stays with torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from math import prod
@@ -10,6 +11,7 @@ import torch
 
 from gatewright.compiler.contract import Total, Weight
 from gatewright.compiler.graph import Graph, Matrix, Node, OuterSum, Source
+from gatewright.compiler.indexing import INDEX_ARGUMENT, INDEXING
 from gatewright.compiler.operations import DRAWS, FILLS, MOVES, RULES
 from gatewright.compiler.premises import Premises
 from gatewright.compiler.record import AUTOGRAD, Call, Recording, View, substitute
@@ -119,7 +121,7 @@ class _Lowering:
         name = call.name.removesuffix("_")
         slots = {view.slot for view in call.views}
         batch_sized = any(view and self.recording.rows in view.shape for view in call.results)
-        has_rule = name in RULES or name in MOVES or name in FILLS or call.random
+        has_rule = name in RULES or name in INDEXING or name in MOVES or name in FILLS or call.random
         try:
             if "out" in call.kwargs or (call.mutates and name == call.name):
                 raise CompileError("writes to its arguments")
@@ -173,6 +175,10 @@ class _Lowering:
         truth = first.dtype == torch.bool
         kinds = [self._kernel_dtype(view.dtype) for view in (call.views if truth else [first])]
         self.algebra.dtype = max(kinds, default=self.graph.dtype)
+        indexing = name in INDEXING and not self._index_varies(call, name)
+        if indexing and (place := INDEX_ARGUMENT.get(name)):
+            index = substitute(call.args[place], View, self._fixed)
+            call = call._replace(args=(*call.args[:place], index, *call.args[place + 1 :]))
         args, kwargs = substitute((call.args, call.kwargs), View, self._symbol)
         name = _LOGIC.get(name, name) if truth else name
         values: Any
@@ -184,8 +190,8 @@ class _Lowering:
         elif name in MOVES:
             moved = call.function(*substitute(args, Symbol, lambda s: torch.tensor(s.names)), **kwargs)
             values = substitute(moved, torch.Tensor, lambda names: Symbol(self.algebra, names.numpy()))
-        elif name in RULES:
-            values = _by_rule(name, args, kwargs)
+        elif indexing or name in RULES:
+            values = _by_rule((INDEXING if indexing else RULES)[name], args, kwargs)
         else:
             raise CompileError("is not among the operations that it compiles")
         values = values if type(values) in (tuple, list) else [values]
@@ -198,6 +204,13 @@ class _Lowering:
                 elif not view.dtype.is_floating_point and name in ("_to_copy", "to", "copy"):
                     value = value.apply("trunc")
                 self._write(view, value.names)
+
+    def _index_varies(self, call: Call, name: str) -> bool:
+        """Whether the kernel itself can find the places: one in each vector, or those of a mask."""
+        if name == "index_put":
+            x, (mask, *others), value = call.args[:3]
+            return not others and (mask.dtype, mask.shape, value.shape) == (torch.bool, x.shape, ())
+        return name in RULES and call.args[2].shape[call.args[1]] == 1
 
     def _draw(self, call: Call, view: View) -> Symbol:
         method, args = DRAWS[call.name](*call.args) if call.name in DRAWS else ("", ())
@@ -291,9 +304,9 @@ class _Lowering:
         return np.broadcast_to(_strided(names, own._replace(offset=0)), view.shape)
 
 
-def _by_rule(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _by_rule(rule: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
     try:
-        return RULES[name](*args, **kwargs)
+        return rule(*args, **kwargs)
     except (TypeError, ValueError):
         raise CompileError("has arguments that it does not compile") from None
 

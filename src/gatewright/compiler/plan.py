@@ -35,6 +35,7 @@ _CHEAP = {
     "where",
     "cast",
     "spread",
+    "gather",
 }
 _MOST_RECOMPUTED = 4
 
@@ -93,6 +94,7 @@ def _saved(roots: list[Node], forward: set[Node]) -> list[Node]:
 
     def is_forward_value(node: Node) -> bool:
         stored = node in forward or node.op in ("read", "product", "part", *ROW_OPERATIONS)
+        stored &= node.op != "gather"  # Its source is kept, which is smaller where it is broadcast.
         return stored and not node.kinds & UPSTREAM and (bool(node.args) or not _is_fixed(node))
 
     candidates = [node for node in ancestry(roots) if is_forward_value(node)]

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gatewright.compiler.eager import Step
+from gatewright.compiler.rewrites import rewritten
 from gatewright.errors import CompileError
 
 AUTOGRAD = "in the step's gradient"
@@ -109,7 +110,7 @@ def record(
         recorder.view(tensor)
     recording.inputs = [recorder.view(tensor) for tensor in inputs.values()]
     recording.state = [recorder.view(tensor) for tensor in state]
-    with torch.set_grad_enabled(differentiate), _NoPeeking(), recorder:
+    with torch.set_grad_enabled(differentiate), _Functions(), recorder:
         # Copies, because autograd lets no step change a leaf in place.
         copies = {name: tensor.clone() for name, tensor in inputs.items()}
         outputs, new_state = step(module, copies, tuple(tensor.clone() for tensor in state))
@@ -209,8 +210,8 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-class _NoPeeking(TorchFunctionMode):
-    """Python code that saw a tensor's values would be frozen at what it saw."""
+class _Functions(TorchFunctionMode):
+    """Applies the rewrites, and stops Python from reading values: it would be frozen at what it saw."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -218,7 +219,8 @@ class _NoPeeking(TorchFunctionMode):
             raise CompileError(f"`{name.strip('_')}` turns a tensor into a Python value {_line()}")
         if name in ("register_hook", "__set__"):
             raise CompileError(f"it sets a hook or an attribute on a tensor {_line()}")
-        return func(*args, **(kwargs or {}))
+        result = rewritten(func, args, kwargs or {})
+        return func(*args, **(kwargs or {})) if result is None else result
 
 
 def _line() -> str:

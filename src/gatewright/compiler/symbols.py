@@ -20,7 +20,9 @@ Names = NDArray[np.int64]
 """node << 44 | column << 8 | row. Rows count from 1; 0 stands for every row. All zero is the constant 0."""
 
 _COLUMN_SHIFT, _NODE_SHIFT, ROW_MASK = 8, 44, 255
-MOST_RUNS, _SHORT_RUN = 64, 12
+MOST_RUNS = 8
+"""Each run gets code of its own. More than this many are treated as one vector, and gathered."""
+_GATES, _SHORT_RUN, _MOST_VECTORS = 4, 12, 256
 
 
 def names_of(node: Node, width: int) -> Names:
@@ -59,17 +61,17 @@ class Algebra:
         for array in arrays:
             _check_rows(array, rows)
         stacked = np.stack(arrays) & ~ROW_MASK
-        axis = 0 if rows.shape[:1] == (self.rows,) else row_axis(rows)
+        axis = row_axis(rows)
+        if axis is None and rows.shape[:1] == (self.rows,) and (stacked == stacked[:, :1]).all():
+            axis = 0
         if axis is None:
-            return Symbol(
-                self, self._on_vectors(op, stacked.reshape(len(arrays), -1)).reshape(rows.shape) | rows
-            )
+            return Symbol(self, self._on_tensors(op, stacked) | rows)
         order = _row_order(np.moveaxis(rows, axis, 0), self.rows)
         stacked = np.moveaxis(stacked, axis + 1, 1)[:, order]
-        by_row = stacked.reshape(len(arrays), self.rows, -1)
+        by_row = stacked.reshape(len(arrays), self.rows, -1, *stacked.shape[2:])
         if (by_row != by_row[:, :1]).any():
             raise CompileError("treats the rows of the batch differently")
-        result = np.tile(self._on_vectors(op, by_row[:, 0]), self.rows).reshape(stacked.shape[1:])
+        result = np.concatenate([self._on_tensors(op, by_row[:, 0])] * self.rows)
         return Symbol(self, np.moveaxis(result[np.argsort(order)], 0, axis) | rows)
 
     def pieces(self, vector: Names) -> list[Node]:
@@ -80,8 +82,8 @@ class Algebra:
         """Turns each vector along the last axis into one of `width`."""
         rows = (names & ROW_MASK).max(axis=-1, keepdims=True, initial=0)
         _check_rows(names, rows)
-        if rows.size > MOST_RUNS * self.rows:
-            raise CompileError(f"works on more than {MOST_RUNS} vectors for each row of the batch")
+        if rows.size > _MOST_VECTORS * self.rows:
+            raise CompileError(f"works on more than {_MOST_VECTORS} vectors for each row of the batch")
         vectors = (names & ~ROW_MASK).reshape(rows.size, -1)
         done: dict[bytes, Names] = {}
         for vector in vectors:
@@ -101,19 +103,26 @@ class Algebra:
             raise CompileError("treats the rows of the batch differently")
         return np.moveaxis(grouped[0], 0, axis)
 
-    def _on_vectors(self, op: str, vectors: Names) -> Names:
-        runs = self._runs(vectors)
-        return np.concatenate(
-            [names_of(self.graph.pointwise(op, nodes, self.dtype), width) for width, nodes in runs]
-        )
+    def _on_tensors(self, op: str, tensors: Names) -> Names:
+        """`tensors` holds one row's part of each argument."""
+        axes = _memory_order(tensors)
+        turned = tensors.transpose(0, *(axis + 1 for axis in axes))
+        vectors = turned.reshape(len(tensors), -1)
+        if op == "join":
+            parts = [names_of(self.graph.join(self.pieces(vectors[0])), vectors.shape[1])]
+        else:
+            runs = self._runs(vectors)
+            parts = [names_of(self.graph.pointwise(op, nodes, self.dtype), width) for width, nodes in runs]
+        return np.concatenate(parts).reshape(turned.shape[1:]).transpose(np.argsort(axes).tolist())
 
     def _runs(self, vectors: Names) -> list[tuple[int, list[Node]]]:
         """The width of each run, and its node in each vector. Scattered columns are first gathered."""
-        size = vectors.shape[1]
-        most = min(MOST_RUNS, max(_SHORT_RUN, size // _SHORT_RUN))
+        # Where the pieces are separate nodes already, as the gates of several heads are, runs add less code.
+        separate = max(len(np.unique(vector >> _NODE_SHIFT)) for vector in vectors)
+        most = max(MOST_RUNS, min(_GATES * min(separate, MOST_RUNS), vectors.shape[1] // _SHORT_RUN))
         runs = list(islice(_stretches(vectors), most + 1))
         if len(runs) > most:
-            return [(size, [self._gathered(vector) for vector in vectors])]
+            return [(vectors.shape[1], [self._gathered(vector) for vector in vectors])]
         nodes, slice_of = self.graph.nodes, self.graph.slice
         return [
             (
@@ -130,10 +139,23 @@ class Algebra:
         sources: list[Node] = []
         for number in np.unique(numbers).tolist():
             own = numbers == number
-            first, last = int(columns[own].min()), int(columns[own].max())
+            node, first, last = self.graph.nodes[number], int(columns[own].min()), int(columns[own].max())
+            if node.op == "join" or 2 * (last + 1 - first) >= node.width:  # Other gathers can then share it.
+                first, last = 0, node.width - 1
             columns[own] += total_width(sources) - first
-            sources.append(self.graph.slice(self.graph.nodes[number], first, last + 1 - first))
+            sources.append(self.graph.slice(node, first, last + 1 - first))
         return self.graph.gather(sources, tuple(columns.tolist()))
+
+
+def _memory_order(tensors: Names) -> list[int]:
+    """The order of axes that walks through an argument's columns as they lie, so that none is transposed."""
+    axes = range(tensors.ndim - 1)
+    for tensor in tensors:
+        corner = tensor[(slice(2),) * tensor.ndim] >> _COLUMN_SHIFT
+        steps = {axis: abs(np.diff(corner, axis=axis).flat[0]) for axis in axes if corner.shape[axis] > 1}
+        if min(steps.values(), default=0) == 1:
+            return sorted(axes, key=lambda axis: -steps.get(axis, 0))
+    return list(axes)
 
 
 def _unpacked(names: Names) -> tuple[Names, Names]:
@@ -206,6 +228,10 @@ class Symbol:
 
     def apply(self, op: str, *others: "Symbol | float") -> "Symbol":
         return self.algebra.pointwise(op, self, *others)
+
+    def stored(self) -> "Symbol":
+        """The same values, computed once however many slices are taken of them."""
+        return self.apply("join")
 
     def where(self, chosen: "Symbol | float", otherwise: "Symbol | float") -> "Symbol":
         return self.apply("where", chosen, otherwise)

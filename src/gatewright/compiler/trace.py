@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from gatewright.compiler.backing import check_backed
 from gatewright.compiler.eager import Step
-from gatewright.compiler.record import Call, Recording, View, record
+from gatewright.compiler.record import AUTOGRAD, Call, Recording, View, record
 from gatewright.compiler.watch import Watch, rebind
 from gatewright.errors import CompileError, GatewrightError
 
@@ -53,21 +53,21 @@ def trace(
         if has_hooks(module):
             raise CompileError("it has hooks, which must run at every step")
 
-        def once(rows: int, with_backward: bool) -> Recording:
+        def once(rows: int) -> Recording:
             given = {
                 name: example(tensor, rows, 0.5, tensor.requires_grad) for name, tensor in inputs.items()
             }
             carried = [example(tensor, rows, state_fill, tensor.is_floating_point()) for tensor in state]
-            return record(module, copies, step, given, carried, with_backward)
+            return record(module, copies, step, given, carried, differentiate)
 
         before = Watch(module)
         # No other size may be mistaken for the batch's.
         sizes = prod({size for tensor in tensors for size in tensor.shape if size})
         sizes *= prod(tensor.shape[-1] or 1 for tensor in (*inputs.values(), *state))
-        recording = once(next(prime for prime in _PRIMES if sizes % prime), differentiate)
+        recording = once(next(prime for prime in _PRIMES if sizes % prime))
         if not before.unchanged():
             raise CompileError("it changes an attribute or a global as it runs")
-        _compare(recording, once(2, False))
+        _compare(recording, once(2))
         placeholders = [torch.empty(0) for _ in copies]
         return Trace(recording, rebind(module, copies, placeholders), placeholders)
 
@@ -96,8 +96,11 @@ def _compare(first: Recording, second: Recording) -> None:
         captured = [recording.memory[view.slot] for view in call.views if view.slot in recording.captured]
         return repr((call.function, plain, [tensor.flatten()[:64].tolist() for tensor in captured]))
 
-    # Whether autograd is on changes how some operations copy their results.
-    calls = [[call for call in one.forward if call.name != "clone"] for one in (first, second)]
+    # Whether an operation must copy its argument may depend on the sizes.
+    calls = [
+        [call for call in one.forward + one.backward if call.name != "clone" and call.line != AUTOGRAD]
+        for one in (first, second)
+    ]
     for mine, other in zip(*calls, strict=False):
         if numbers(first, mine) != numbers(second, other):
             raise CompileError(

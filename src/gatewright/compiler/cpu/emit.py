@@ -48,15 +48,15 @@ class _Span(NamedTuple):
     last_row: Value
 
 
-def emit(kernel: Kernel, sequences: int, states: int, target: Target) -> Module:
+def emit(kernel: Kernel, target: Target) -> Module:
     module = Module()
     with parallel(module, target) as team:
-        _Emitter(kernel, sequences, states, team).run()
+        _Emitter(kernel, team).run()
     return module
 
 
 class _Emitter:
-    def __init__(self, kernel: Kernel, sequences: int, states: int, team: Team) -> None:
+    def __init__(self, kernel: Kernel, team: Team) -> None:
         self.kernel, self.team, self.code = kernel, team, team.code
         self.layout = Layout(kernel)
         self.size = SIZES[kernel.dtype]
@@ -71,8 +71,8 @@ class _Emitter:
         }
         self.given = given = SimpleNamespace(**fields)
         self.workspace, self.packed, tape = take("ptr", "ptr", "ptr")
-        self.sequences = [take("ptr", "i64", "i64") for _ in range(sequences)]
-        self.batches = [take("ptr", "i64") for _ in range(2 * states)]
+        self.sequences = [take("ptr", "i64", "i64") for _ in range(kernel.sequences)]
+        self.batches = [take("ptr", "i64") for _ in range(2 * kernel.states)]
         self.slots = {slot: take("ptr")[0] for slot in kernel.slots}
 
         self.together = given.sharing.ne(APART)

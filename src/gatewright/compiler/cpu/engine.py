@@ -25,10 +25,9 @@ _EMPTY = {name: torch.from_numpy(np.empty(0, dtype)) for name, dtype in ARRAY_DT
 
 class CpuEngine:
     def __init__(self, lowered: Lowered, plan: Plan) -> None:
-        sequences, states = len(lowered.inputs) + len(lowered.outputs), len(lowered.state)
-        self.routines = [Routine(plan.forward, sequences + len(lowered.draws), states, plan.constants)]
-        if plan.backward:
-            self.routines.append(Routine(plan.backward, sequences, states, plan.constants))
+        self.routines = [
+            Routine(kernel, plan.constants) for kernel in (plan.forward, plan.backward) if kernel
+        ]
         self._output_bytes = sum(port.width * SIZES[port.kernel_dtype] for port in lowered.outputs)
         self._dtype = plan.forward.dtype
         self._dense_course = lru_cache(64)(self._course)

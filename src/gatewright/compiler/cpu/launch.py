@@ -38,21 +38,18 @@ class Launch(NamedTuple):
 class Routine:
     """A kernel in machine code."""
 
-    def __init__(
-        self, kernel: Kernel, sequences: int, states: int, constants: Sequence[float], int8: bool = False
-    ) -> None:
-        self._definition = kernel, sequences, states, constants
+    def __init__(self, kernel: Kernel, constants: Sequence[float], int8: bool = False) -> None:
+        self._definition = kernel, constants
         self._target = host = target()
         library = jit.load(f"{kernel.dtype} {int8}", host, lambda: products(host, kernel.dtype, int8), {})
         imports = {name: library(name) for name in ROUTINES}
-        identity = repr((kernel, sequences, states))
-        find = jit.load(identity, host, lambda: emit(kernel, sequences, states, host), imports)
+        find = jit.load(repr(kernel), host, lambda: emit(kernel, host), imports)
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(find("entry"))
         self.layout = Layout(kernel)
         self.shrinkage = SIZES[kernel.dtype] if int8 else 1
         self.slots = kernel.slots
         self._constants = np.array(constants, np.float64)
-        addresses = 3 + 3 * sequences + 4 * states + len(self.slots)
+        addresses = 3 + 3 * kernel.sequences + 4 * kernel.states + len(self.slots)
         self.arguments = struct.Struct(f"q{8 * len(Header._fields) - 8}s{addresses}q").pack
 
     def in_int8(self) -> "Routine":
