@@ -20,7 +20,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TOOLS = ("bash", "cat", "cp", "cut", "grep", "head", "ls", "mkdir", "mv", "sed", "sort", "tail", "wc")
-PAGE_SECONDS = 900
+PAGE_SECONDS = 600
 
 
 def main(pages):

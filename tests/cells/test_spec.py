@@ -159,6 +159,12 @@ def test_a_files_spec_reaches_a_process_that_lacks_the_file(file):
     assert subprocess.check_output([sys.executable, "-c", program], input=pickled).strip() == b"3"
 
 
+def test_a_class_that_the_file_renamed_can_be_copied(file):
+    file.write_text(MINE + "\nRenamed = Mine\ndel Mine\n")
+    spec = resolve(f"{file}:Renamed(gain=2)")
+    assert copy.deepcopy(spec) == spec
+
+
 def test_an_edited_file_is_read_again(file):
     before = resolve(f"{file}:Mine").build(2, 4)
     file.write_text(MINE.replace("1.0", "2.0"), encoding="utf-8-sig", newline="\r\n")

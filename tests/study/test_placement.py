@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from dask_cluster import Cluster, wait_until
@@ -21,7 +22,6 @@ from gatewright.study.placement import Placement
 from gatewright.training.events import Interrupted, Note
 
 pytest.importorskip("distributed")
-psutil = pytest.importorskip("psutil")
 
 SMALL = TINY | {"cells": "lstm,gru", "steps": 12, "seeds": 2, "lr": 0.03, "dropout": 0.2, "threads": 1}
 TASK = {"task": "adding", "length": 4, "cells": "elman,gru", "hidden": 8, "lr": 0.01, "threads": 1}

@@ -44,14 +44,13 @@ class CellSpec:
         # Another process cannot import a user's file by its module's name, and may not have the file.
         if self.source is None:
             return CellSpec, (self.cell, self.options, self.name)
-        return _reload, (self.source, self.cell.__name__, self.options, self.name, self.code)
+        return _reload, (self.source, self.code, self.options, self.name)
 
 
-def _reload(
-    source: Path, class_name: str, options: dict[str, Any], name: str, code: bytes | None = None
-) -> CellSpec:
-    code = code or _read(source)
-    return CellSpec(_load_class(source, code, class_name), options, name, source, code)
+def _reload(source: Path, code: bytes, options: dict[str, Any], name: str) -> CellSpec:
+    match = _TEXT.fullmatch(name)
+    assert match
+    return CellSpec(_load_class(source, code, match["name"]), options, name, source, code)
 
 
 def resolve(cell: str | type[Cell] | CellSpec, /, **options: Any) -> CellSpec:
