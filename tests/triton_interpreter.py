@@ -158,10 +158,15 @@ def interpret(monkeypatch, gpu):
             *(_BUILDER.cast_impl(x, tl.float32) if x.dtype == tl.bfloat16 else x for x in (a, b)), *others
         )
 
+    def splat(shape, scalar):  # The interpreter gives a comparison the dtype of what it compared.
+        truth = scalar.data.dtype == bool
+        return real_splat(shape, interpreter.TensorHandle(scalar.data, tl.int1) if truth else scalar)
+
     def call(function, *args, **kwargs):
         return interpreter.InterpretedFunction(function.fn).rewrite()(*args, **kwargs)
 
     torch_empty, real_atomic, real_dot = torch.empty, _BUILDER.create_atomic_rmw, _BUILDER.create_dot
+    real_splat = _BUILDER.create_splat
     library = SimpleNamespace(**{name: _from_numpy(function) for name, function in _LIBRARY.items()})
     monkeypatch.setattr(
         backends, "choose", lambda device, autocast: Interpreted(device, backends.precision(autocast))
@@ -171,4 +176,5 @@ def interpret(monkeypatch, gpu):
     monkeypatch.setattr(triton.JITFunction, "__call__", call)
     monkeypatch.setattr(_BUILDER, "create_atomic_rmw", atomic)
     monkeypatch.setattr(_BUILDER, "create_dot", dot)
+    monkeypatch.setattr(_BUILDER, "create_splat", splat)
     return gpu

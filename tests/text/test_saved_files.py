@@ -204,10 +204,12 @@ def test_a_tilde_is_the_home_folder_to_every_reader(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*cut at the length limit")
 def test_chinese_trains_well_by_default(data, tmp_path):
     pairs = read_pairs(data / "tatoeba" / "cmn.txt")
     unseen = pairs.targets[::50]
-    text = "".join(sentence for sentence in pairs.targets if sentence not in unseen)
+    seen = pairs.where([sentence not in unseen for sentence in pairs.targets])
+    text = "".join(seen.targets)
     (tmp_path / "one line.txt").write_text(text, "utf-8")
     model = gw.train(tmp_path / "one line.txt", tmp_path / "model", epochs=4)
     found = model.evaluate(["".join(unseen)])
@@ -216,7 +218,7 @@ def test_chinese_trains_well_by_default(data, tmp_path):
     assert model.tokenizer.kind == "char" and found.unknown_rate < 0.01
     assert found.loss < 0.75 * by_frequency
 
-    translator = gw.train_translator(data / "tatoeba" / "cmn.txt", tmp_path / "translator", epochs=3)
+    translator = gw.train_translator(seen, tmp_path / "translator", epochs=3)
     bleu = translator.evaluate(zip(pairs.sources[::50], unseen, strict=True))["bleu"]
     assert "tok:zh" in bleu.signature and bleu.score > 10
     assert " " not in translator.translate("I like cats.")
