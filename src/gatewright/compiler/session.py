@@ -38,11 +38,10 @@ class CompiledSession:
         forward, slots = program.engine.routines[0], program.slots(arguments)
         routine = forward.in_int8() if int8 else forward
         self._repeater = Repeater(routine, [slots[slot].detach() for slot in routine.slots])
-        state = zip(arguments[len(lowered.inputs) :], lowered.state, strict=False)
-        self._bind(
-            [t.detach().numpy().astype(ARRAY_DTYPES[port.kernel_dtype]) for t, port in state],
-            arguments[0].shape[1],
-        )
+        self._state = [t.detach().numpy() for t in arguments[len(lowered.inputs) :][: len(lowered.state)]]
+        self._buffers: list[Arrays] = []
+        self._rows = self._room = -1
+        self.select(np.arange(arguments[0].shape[1]))
 
     def advance(self) -> Arrays:
         if self._rows:
@@ -50,18 +49,22 @@ class CompiledSession:
         return self._outputs
 
     def select(self, rows: NDArray[np.int64]) -> None:
-        if len(rows) == self._rows:
-            for array in self._state:
-                array[...] = array[rows]
-        else:
-            self._bind([array[rows] for array in self._state], len(rows))
+        state = [array.take(rows, 0) for array in self._state]
+        if len(rows) != self._rows:
+            self._resize(len(rows))
+        for array, values in zip(self._state, state, strict=True):
+            array[...] = values
 
-    def _bind(self, state: Arrays, rows: int) -> None:
-        self._rows, self._state = rows, list(map(np.ascontiguousarray, state))
-        self.inputs, self._outputs = (
-            [np.zeros((rows, port.width), ARRAY_DTYPES[port.kernel_dtype]) for port in ports]
-            for ports in (self._lowered.inputs, self._lowered.outputs)
-        )
+    def _resize(self, rows: int) -> None:
+        """A search drops rows at most steps, and new memory for them would cost a fault for each page."""
+        if rows > self._room:
+            lowered, self._room = self._lowered, rows
+            self._buffers = [
+                [np.zeros((rows, port.width), ARRAY_DTYPES[port.kernel_dtype]) for port in ports]
+                for ports in (lowered.inputs, lowered.outputs, lowered.state)
+            ]
+        self._rows = rows
+        self.inputs, self._outputs, self._state = ([one[:rows] for one in part] for part in self._buffers)
         if rows:
             self._repeater.bind(self.inputs + self._outputs, self._state)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gatewright.compiler.cpu.top import top
 from gatewright.decoding.settings import BeamSettings
 from gatewright.decoding.stepper import Stepper, no_usable_token
 
@@ -62,7 +63,8 @@ def beam_search(
         if end is not None:
             ended = offsets + logits[:, end].reshape(totals.shape)
             logits[:, end] = -np.inf
-        totals, rows_of, tokens_of = _best_extensions(logits, offsets, settings.width)
+        totals, places = top(logits, offsets, settings.width)
+        rows_of, tokens_of = np.divmod(places, logits.shape[1])
 
         # An ending counts only if it would have had a place in the beam.
         bar = np.sort(np.hstack([totals, ended]), axis=1)[:, -settings.width, None]
@@ -97,31 +99,6 @@ def _log_sum_exp(logits: np.ndarray) -> np.ndarray:
         weights = part - tops[:, None]
         sums[start : start + stride] = np.log(np.exp(weights, out=weights).sum(axis=1), dtype=float) + tops
     return sums
-
-
-def _best_extensions(
-    logits: np.ndarray, offsets: np.ndarray, width: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The totals, rows and tokens of each source's best extensions: [sources, width], best first.
-
-    Every row offers its best token; the winner's row then offers its next. That reads the logits
-    twice with argmax, which is several times quicker than partitioning them once.
-    """
-    sources, beams = offsets.shape
-    offsets = offsets.ravel()
-    offered = logits.argmax(axis=1)
-    offers = offsets + logits[np.arange(len(logits)), offered]
-    first_rows = np.arange(sources) * beams
-    totals = np.empty((sources, width))
-    rows, tokens = np.empty((2, sources, width), np.int64)
-    for rank in range(width):
-        winners = first_rows + offers.reshape(sources, beams).argmax(axis=1)
-        totals[:, rank], rows[:, rank], tokens[:, rank] = offers[winners], winners, offered[winners]
-        if rank + 1 < width:
-            logits[winners, offered[winners]] = -np.inf
-            offered[winners] = logits[winners].argmax(axis=1)
-            offers[winners] = offsets[winners] + logits[winners, offered[winners]]
-    return totals, rows, tokens
 
 
 class _Results:

@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -46,7 +47,8 @@ class Routine:
         find = jit.load(repr(kernel), host, lambda: emit(kernel, host), imports)
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(find("entry"))
         self.layout = Layout(kernel)
-        self.shrinkage = SIZES[kernel.dtype] if int8 else 1
+        self.single_steps = lru_cache(1024)(self._single_steps)
+        self._shrinkage = SIZES[kernel.dtype] if int8 else 1
         self.slots = kernel.slots
         self._constants = np.array(constants, np.float64)
         addresses = 3 + 3 * kernel.sequences + 4 * kernel.states + len(self.slots)
@@ -89,6 +91,11 @@ class Routine:
         sizes = teams * team_bytes + LINE, tape_rows * row_bytes[TAPE] + LINE
         return Launch(division, division.threads, packed, *sizes)
 
+    def _single_steps(self, rows: int, threads: int) -> list[Launch]:
+        """One step has no direction, so `reverse` is free to alternate the order of reading weights."""
+        division = divide(self.layout, 1, rows, None, threads, self._shrinkage)
+        return [self.prepare(division, 1, rows, reverse, kept=True) for reverse in (False, True)]
+
     def run(self, launch: Launch, tape: int, addresses: list[int]) -> None:
         packed_bytes = self.layout.packed_bytes
         block = pool.take(packed_bytes + launch.workspace_bytes)
@@ -113,9 +120,7 @@ class Repeater:
         """Takes contiguous arrays of (rows, width). Each step updates the state in place."""
         routine, rows = self._routine, len(sequences[0])
         self._threads = threads.available()
-        division = divide(routine.layout, 1, rows, None, self._threads, routine.shrinkage)
-        # One step has no direction, so `reverse` is free to alternate the order in which weights are read.
-        launches = [routine.prepare(division, 1, rows, reverse, kept=True) for reverse in (False, True)]
+        launches = routine.single_steps(rows, self._threads)
         workspace = pool.lend(launches[0].workspace_bytes)
         addresses = [workspace.ctypes.data, self._packed.ctypes.data, 0]
         addresses += [number for array in sequences for number in (array.ctypes.data, 0, array.shape[1])]
@@ -126,7 +131,7 @@ class Repeater:
         self._calls = cycle(
             [routine.arguments(launch.threads, launch.header, *addresses) for launch in launches]
         )
-        self._arrays, self._held = (sequences, state), (division, workspace)
+        self._arrays, self._held = (sequences, state), (launches, workspace)
 
     def step(self) -> None:
         # `share_memory()` moves a weight's storage.
