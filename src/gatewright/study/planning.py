@@ -27,6 +27,7 @@ from gatewright.training.settings import BUDGETS, Settings
 
 _SEARCH = (1 / 3, 1, 3)  # times the rate that the budget rule chooses
 _TIMED_STEPS = 8
+_LONG_VALIDATION = 3.0  # seconds, beside which compiling is too little to time it again
 _TIMED_RATE = 1e-6  # so that no cell diverges while it is timed
 # A variant with settings of its own keeps these, which the budget rule might otherwise choose anew.
 _KEPT = ("hidden", "layers", "batch", "unroll", "dropout", "lr", "validations", "average", "weight_decay")
@@ -182,13 +183,15 @@ def _matched(problem: Problem, settings: Settings, cell: CellSpec, wanted: int) 
 
 def _time(problem: Problem, settings: Settings, entrant: Entrant, device: torch.device) -> Timing:
     assert settings.steps
-    brief = replace(settings, lr=_TIMED_RATE, validations=1)
+    brief = replace(settings, steps=min(settings.steps, _TIMED_STEPS), lr=_TIMED_RATE, validations=1)
     try:
         task = problem.task(brief, entrant.cell)
-        for steps in (1, min(settings.steps, _TIMED_STEPS)):  # The first run compiles the kernels.
+        for _ in range(2):  # The first run compiles the kernels.
             watch = Stopwatch()
-            if Trainer(task, replace(brief, steps=steps), device=device).run(watch).ending == "interrupted":
+            if Trainer(task, brief, device=device).run(watch).ending == "interrupted":
                 raise Interrupted
+            if watch.pauses > _LONG_VALIDATION:
+                break
     except (GatewrightError, RuntimeError, TypeError, ValueError, AssertionError, AttributeError) as error:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise InputError(f"{entrant.label} cannot train at width {settings.hidden}: {cause}.") from error
