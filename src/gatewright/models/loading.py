@@ -18,7 +18,7 @@ from gatewright.models.cell_record import CellChoice, CellRecord, source_of
 from gatewright.models.folder import Blueprint
 from gatewright.models.language import LanguageModel
 from gatewright.models.network import Architecture, LanguageNetwork
-from gatewright.models.size import Allowance, require_room
+from gatewright.models.size import Quota, require_room
 from gatewright.models.tensor_file import fit_each_other, read_tensors
 from gatewright.models.translator import Translator
 from gatewright.models.translator_network import TranslatorArchitecture, TranslatorNetwork
@@ -140,9 +140,9 @@ class SavedModel:
         )
         # A user's own cell is trusted, and may make tensors that it does not save.
         slack = 4 if blueprint.cell.built_in else math.inf
-        allowance = Allowance(slack * numbers, slack * len(self.weights), misfit)
+        quota = Quota(slack * numbers, slack * len(self.weights), misfit)
         try:
-            with torch.random.fork_rng(devices=[]), allowance:
+            with torch.random.fork_rng(devices=[]), quota:
                 network = kind.network(architecture, spec)
         except (ArithmeticError, RuntimeError) as error:  # an option that no run can have had
             raise misfit from error

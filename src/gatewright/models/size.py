@@ -27,7 +27,7 @@ def require_room(weights: float, needs: Mapping[torch.device, float], purpose: s
         raise InputError(f"This model has about {weights:,.0f} weights, over the limit of {MOST_WEIGHTS:,}.")
 
 
-class Allowance(TorchFunctionMode):
+class Quota(TorchFunctionMode):
     """Raises `refusal` in place of the new tensor that would exceed so many numbers, or so many tensors.
 
     A cell's options can ask for any size, and only its constructor knows what they mean.

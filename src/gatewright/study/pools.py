@@ -82,9 +82,8 @@ def local_pool(jobs: int) -> Iterator[Pool]:
                 time.sleep(0.5)
             os._exit(1)
 
-        signal.signal(
-            signal.SIGINT, signal.SIG_IGN
-        )  # Ctrl-C reaches them all, and is the parent's to answer.
+        # Ctrl-C reaches them all, and is the parent's to answer.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         threading.Thread(target=follow, daemon=True).start()
 
     executor = loky.ProcessPoolExecutor(jobs, initializer=start)

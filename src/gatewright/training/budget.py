@@ -88,8 +88,11 @@ def choose_tokens(given: Mapping[str, Any], text: TextStatistics) -> dict[str, A
     """The kind of token. Subwords need much text, and an alphabet that leaves room for them."""
     tokens = given.get("tokens") or ("word" if "vectors" in given else None)
     tokens = tokens or ("char" if given.get("lines") or text.size < 500_000 or text.alphabet > 500 else "bpe")
-    cap = 2 ** round(math.log2(within(text.size / 500, 512, 8192))) if tokens == "bpe" else None
-    return {"tokens": tokens, "vocabulary": cap}
+    return {"tokens": tokens, "vocabulary": usual_subwords(text) if tokens == "bpe" else None}
+
+
+def usual_subwords(text: TextStatistics) -> int:
+    return 2 ** round(math.log2(within(text.size / 500, 512, 8192)))
 
 
 def choose_cell(given: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ import torch
 from gatewright.devices import CPU, memory_of
 from gatewright.errors import InputError
 from gatewright.models.limits import MOST_TENSORS, MOST_WEIGHTS
-from gatewright.models.size import Allowance, require_room
+from gatewright.models.size import Quota, require_room
 
 # Weights, gradients, two moments, the average and the best weights.
 _TRAINED_COPIES = 6
@@ -29,11 +29,11 @@ def recurrent_weights(settings: Mapping[str, Any]) -> int:
     return 4 * (2 * settings.get("layers", 1) - 1) * settings.get("hidden", 0) ** 2
 
 
-def new_weights() -> Allowance:
+def new_weights() -> Quota:
     """The context in which to build a network. It catches what a cell's options add to the estimates."""
     numbers = int(min(MOST_WEIGHTS, memory_of(CPU) / (4 * _SAVED_COPIES)))
     refusal = InputError(
         f"This model has over {numbers:,} weights or {MOST_TENSORS:,} tensors, too many to train here. "
         "Lower --hidden, --layers or the cell's options."
     )
-    return Allowance(numbers, MOST_TENSORS, refusal)
+    return Quota(numbers, MOST_TENSORS, refusal)

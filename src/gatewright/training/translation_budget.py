@@ -17,7 +17,7 @@ _FIXED_PIECES = 258
 
 def subwords(text: TextStatistics) -> int:
     """The vocabulary of one side. A large alphabet, as Chinese has, comes on top of the merges."""
-    usual = 2 ** round(math.log2(budget.within(text.size / 500, 512, 8192)))
+    usual = budget.usual_subwords(text)
     return max(usual, _FIXED_PIECES + min(text.alphabet, 8192) + usual // 2)
 
 

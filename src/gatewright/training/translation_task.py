@@ -107,7 +107,5 @@ class TranslationTask:
         inputs = F.pad(targets[:-1], (0, 0, 1, 0), value=END)
         features, _ = self.network.decode(inputs, self.network.encode(*padded(pairs.sources)), None, lengths)
         real = (torch.arange(len(targets))[:, None] < lengths).flatten().nonzero()[:, 0]
-        device = features.device
-        return features.flatten(0, 1).index_select(0, send(real, device)), send(
-            targets.flatten()[real], device
-        )
+        real, targets = (send(ids, features.device) for ids in (real, targets.flatten()[real]))
+        return features.flatten(0, 1).index_select(0, real), targets

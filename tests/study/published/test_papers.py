@@ -6,6 +6,7 @@ import pytest
 import torch
 from made_up_studies import made_up
 
+from gatewright.study import run_study
 from gatewright.study.published import PAPERS, Reproduction, reproduce
 from gatewright.study.published.four_numbers import four_number_losses
 from gatewright.study.records import Point, Scoring
@@ -87,3 +88,13 @@ def test_the_quick_form_runs(paper, data, tmp_path):
     found = reproduce(paper, tmp_path, quick=True)
     assert list(found.studies) == [name for name, part in PAPERS[paper].parts.items() if part.usual]
     assert len(json.loads((tmp_path / "results.json").read_text())["claims"]) == len(found.claims) > 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("part", "units"), [("full-medium", 650), ("full-large", 1500)])
+def test_the_larger_sizes_start_and_step(part, units, data, tmp_path):
+    study = PAPERS["elstm"].parts[part].study(quick=True)
+    rivals = tuple(variant for variant in study.variants if variant.cell in ("lstm", "elstm"))
+    results = run_study(replace(study, variants=rivals), tmp_path)
+    assert [arm.settings["hidden"] for arm in results.plan.arms] == [units, units]
+    assert [outcome.steps for outcome in results.outcomes] == [2, 2]

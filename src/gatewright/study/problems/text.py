@@ -120,11 +120,10 @@ class TextProblem(Problem):
             "seed": (task.settings.seed * len(self.prompts) + place) % 2**63,
         }
         try:
-            return task.model.samples(self.prompts[place], **options | dict(decoding or _SAMPLING))[
-                0
-            ].continuation
+            (sample,) = task.model.samples(self.prompts[place], **options | dict(decoding or _SAMPLING))
         except GatewrightError:  # an unbounded cell can overflow on its own output, and then scores nothing
             return ""
+        return sample.continuation
 
     @cached_property
     def _digests(self) -> tuple[str, str, str]:
