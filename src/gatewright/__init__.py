@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gatewright.training.language import train as train
     from gatewright.training.translation import train_translator as train_translator
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `gatewright --help` does not wait for torch.
 _HOMES = {
