@@ -84,4 +84,5 @@ def test_a_smaller_gpu_has_room_too(units):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*STEPS, *SCATTERED])
 def test_every_operation_compiles(name):
-    assert compiled(gw.Recurrent(cell_of((STEPS | SCATTERED)[name]), 5, 12 if name in STEPS else 40))
+    rnn = gw.Recurrent(cell_of((STEPS | SCATTERED)[name]), 5, 12 if name in STEPS else 40)
+    assert compiled(rnn.double() if name == "casts" else rnn)  # That step returns float64.

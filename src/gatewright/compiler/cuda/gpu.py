@@ -40,8 +40,12 @@ def compile_for(function: Function, capability: int, device: int = 0) -> Any:
         signature={parameter.name: parameter.type for parameter in parameters},
         attrs={(index,): [["tt.divisibility", 16]] for index, one in enumerate(parameters) if one.aligned},
     )
-    # With one stage, Triton moves no load across a meeting; the loops inside products ask for more.
-    options = {"num_warps": function.warps, "num_stages": 1, "launch_cooperative_grid": function.cooperative}
+    options = {
+        "num_warps": function.warps,
+        "num_stages": 1,  # So no load moves across a meeting; the loops inside products ask for more.
+        "launch_cooperative_grid": function.cooperative,
+        "enable_fp_fusion": True,  # Triton's default depends on its version.
+    }
     return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
 
 
