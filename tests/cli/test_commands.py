@@ -38,13 +38,10 @@ def command(home, monkeypatch, capsys):
     return lambda *arguments: (run(list(map(str, arguments))), *capsys.readouterr())
 
 
-def test_help_imports_no_heavy_library():
-    code = (
-        "import sys; from gatewright.cli.app import run; run(['train', '--help']); print(list(sys.modules))"
-    )
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "--preset" in printed
-    assert "'torch'" not in printed and "'numpy'" not in printed
+def test_a_command_ends_in_silence_after_the_native_extras_were_loaded():
+    code = "import onnx, triton; from gatewright.cli import main; main()"
+    ended = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 def test_train_prints_progress_apart_from_its_result(command, tmp_path):

@@ -75,7 +75,7 @@ def torch_compile(rnn, x):
 
 
 def exported(rnn, x):
-    return [torch.export.export(rnn, (x,)).module()(x + 1)[0]]
+    return [torch.export.export(rnn, (x,), strict=strict).module()(x + 1)[0] for strict in (False, True)]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute of a Tensor")

@@ -3,6 +3,8 @@
 import gc
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 STARTED = time.monotonic()
 """A time budget counts from here, so that it covers the imports."""
@@ -10,15 +12,14 @@ STARTED = time.monotonic()
 
 def main() -> None:
     """The `gatewright` command."""
-    _keep_collector_off_imports()
-    from gatewright.cli.app import run
+    with _collector_off_imports():
+        from gatewright.cli.app import run
 
-    status = run(sys.argv[1:], STARTED)
-    gc.freeze()  # The exit would otherwise take torch's objects apart one by one.
-    sys.exit(status)
+        sys.exit(run(sys.argv[1:], STARTED))
 
 
-def _keep_collector_off_imports() -> None:
+@contextmanager
+def _collector_off_imports() -> Iterator[None]:
     """What an import makes lives to the end, and scanning it again and again slows every start."""
     modules = 0
 
@@ -29,3 +30,11 @@ def _keep_collector_off_imports() -> None:
             gc.freeze()
 
     gc.callbacks.append(after_collection)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(after_collection)
+        if "triton" in sys.modules:
+            gc.unfreeze()  # Triton prints a page on whatever the exit leaves standing.
+        else:
+            gc.freeze()  # The exit would otherwise take torch's objects apart one by one.

@@ -14,6 +14,8 @@ _ALWAYS_FITS = 1 << 26
 
 def check_backed(tensors: Iterable[Tensor], name: str = "a weight or an input") -> None:
     """Refuses a tensor whose storage was freed or shrunk, as sharded and offloaded training do."""
+    if torch.compiler.is_dynamo_compiling():  # Its tensors have no storage.
+        return
     for tensor in tensors:
         try:
             held = tensor.untyped_storage().nbytes()

@@ -66,7 +66,8 @@ class Stack(torch.nn.Module):
         return self._scanner(cell, step, inputs, state, lengths, reverse, weights, self.backend, autocast)
 
     def _call(self, *arguments: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+        # Torch 2.11's `is_exporting()` is true under `torch.compile` too.
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag:
             return torch.compiler.disable(self._checked_call)(*arguments)
         return self._checked_call(*arguments)
 
@@ -76,7 +77,8 @@ class Stack(torch.nn.Module):
         layout = Layout(x, lengths, self.input_size, self.batch_first)
         dtype = self._dtype() or layout.x.dtype
         device = layout.x.device.type
-        autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        known = device in ("cpu", "cuda") or torch.amp.is_autocast_available(device)  # 2.11 cannot trace this
+        autocast = known and torch.is_autocast_enabled(device)
         if autocast:
             layout.x = layout.x.to(dtype)
         elif layout.x.dtype != dtype:
