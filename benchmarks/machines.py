@@ -26,7 +26,7 @@ from gatewright.text import PairOptions, read_pairs
 from gatewright.training.events import Started, Stepped
 
 COLLECTIVES = 4  # in a step: the gradients, which of them were used, the loss, and whether to stop
-WORTH = 1.2  # the least speed-up for which the ranks are doubled
+WORTH = 1.2  # the least speed-up for which more ranks are taken
 BRIEF = {"steps": 12, "validations": 1, "device": "cpu"}
 TEXT = {"valid_tokens": 64, "sample_length": 0, "cell": "mogrifier(rounds=2)"}
 MODELS = {
@@ -91,13 +91,11 @@ def calculated(found, ranks, gigabits, latency):
 
 
 def last_useful(found, *network):
-    """The ranks, in powers of two, at which a further doubling is no longer worth it, and their speed-up."""
-    ranks = 1
-    while 2 * ranks <= max(found["seconds"]) and (
-        calculated(found, ranks, *network) >= WORTH * calculated(found, 2 * ranks, *network)
-    ):
-        ranks *= 2
-    return ranks, calculated(found, 1, *network) / calculated(found, ranks, *network)
+    """The fewest ranks, in powers of two, that more ranks cannot clearly beat, and their speed-up."""
+    counts = [2**power for power in range(max(found["seconds"]).bit_length())]
+    seconds = {ranks: calculated(found, ranks, *network) for ranks in counts}
+    ranks = next(ranks for ranks in counts if seconds[ranks] < WORTH * min(seconds.values()))
+    return ranks, seconds[1] / seconds[ranks]
 
 
 def main():
@@ -120,10 +118,12 @@ def main():
         options.output.write_text(json.dumps(results, indent=1) + "\n")
 
     print("| Model | Batch | Gradient, MB | Step, ms | Half the rows | An eighth | One row | Two ranks |")
+    print("|---" + "|--:" * 7 + "|")
     for name, found in results.items():
         times = [f"{1e3 * each:.1f}" for each in (*reversed(found["seconds"].values()), found["two_ranks"])]
         print(f"| {name} | {MODELS[name][1]} | {found['bytes'] / 1e6:.1f} | {' | '.join(times)} |")
     print(f"\n| Model | {' | '.join(f'{speed:g} Gbit/s' for speed in options.gigabits)} |")
+    print("|---" + "|--:" * len(options.gigabits) + "|")
     for name, found in results.items():
         limits = (last_useful(found, speed, options.latency) for speed in options.gigabits)
         print(f"| {name} | {' | '.join(f'{ranks} ({gain:.1f}x)' for ranks, gain in limits)} |")
