@@ -67,4 +67,5 @@ def test_importing_compiles_nothing_loads_no_extra_and_changes_no_global_setting
 
 
 def test_help_loads_no_heavy_library():
-    assert "Usage" in python(ASKS_FOR_HELP)
+    printed = python(ASKS_FOR_HELP)
+    assert "Usage" in printed and "--preset" in printed
